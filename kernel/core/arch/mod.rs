@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What depends on the processor. Another architecture adds a module with the same items.
+
+mod x86;
+
+pub use x86::*;
