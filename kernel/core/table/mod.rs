@@ -5,8 +5,21 @@
 //! Any local user controls these bytes, and can change them between two reads. Code is named by
 //! its file offset throughout; ELF addresses do not leave this module.
 
+mod cfi;
+mod eh_frame;
+mod eh_frame_hdr;
+mod elf;
+mod expression;
+mod index;
+mod pointer;
+mod reader;
 mod row;
+mod search;
+mod sframe;
 mod source;
+mod tables;
 
+pub use expression::Machine;
 pub use row::{Cfa, Expression, Register, Row};
 pub use source::{Budget, Error, Source};
+pub use tables::Tables;

@@ -5,12 +5,14 @@
 use super::super::arch::COLUMNS;
 
 /// A DWARF expression, by its place in the file.
+// Packed, so that a rule fits in a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed(2))]
 pub struct Expression {
     /// The file offset of its first operation.
-    pub offset: u64,
+    pub offset: u32,
     /// Its length in bytes.
-    pub len: u32,
+    pub len: u16,
 }
 
 /// The canonical frame address: the caller's stack pointer before its call.

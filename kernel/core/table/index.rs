@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A search table for an `.eh_frame` that came without one.
+//!
+//! An entry has a function's distance into the code segment in its high half, and the file
+//! offset of its FDE in its low half.
+
+use super::eh_frame::EhFrame;
+use super::reader::{Reader, Region};
+use super::{Budget, Error, Source};
+
+/// The size of an FDE with no instructions and 32-bit addresses, or padded 16-bit ones.
+const SMALLEST_FDE: u32 = 16;
+
+pub(super) fn capacity(section: &EhFrame) -> usize {
+    (section.region.len / SMALLEST_FDE) as usize
+}
+
+/// The file offset of the FDE of the last function that starts at or before `into_code`.
+#[inline]
+pub(super) fn find(index: &[u64], into_code: u32) -> Option<u64> {
+    let after = index.partition_point(|entry| (entry >> 32) as u32 <= into_code);
+    index
+        .get(after.wrapping_sub(1))
+        .map(|entry| entry & 0xffff_ffff)
+}
+
+/// FDEs are in address order, but for the cold and start-up code that the linker moved. So the
+/// ordered run grows from the front of `index` and only the strays, kept at its back, are sorted.
+pub(super) fn build(
+    reader: &mut Reader<'_, impl Source>,
+    section: &EhFrame,
+    code: &Region,
+    index: &mut [u64],
+) -> Result<usize, Error> {
+    let (mut run, mut strays_start) = (0_usize, index.len());
+    let mut room = capacity(section);
+    section.scan(reader, |function, fde| {
+        let into_code = function.start.wrapping_sub(code.address);
+        if function.len == 0 || into_code >= code.len.into() {
+            return Ok(false);
+        }
+        room = room.checked_sub(1).ok_or(Error::Bad)?;
+        if run == strays_start {
+            return Err(Error::Budget);
+        }
+        let entry = into_code << 32 | fde;
+        match index.get(run.wrapping_sub(1)) {
+            // Either may be the one that is out of place.
+            Some(&last) if last > entry => {
+                run = run.wrapping_sub(1);
+                strays_start = strays_start.wrapping_sub(2);
+                put(index, strays_start, last);
+                put(index, strays_start.wrapping_add(1), entry);
+            }
+            _ => {
+                put(index, run, entry);
+                run = run.wrapping_add(1);
+            }
+        }
+        Ok(false)
+    })?;
+
+    let count = run.wrapping_add(index.len().wrapping_sub(strays_start));
+    let (front, strays) = index.split_at_mut_checked(strays_start).ok_or(Error::Bad)?;
+    if let Some(merged) = front.get_mut(..count) {
+        heap_sort(strays, reader.budget)?;
+        merge(merged, run, strays, reader.budget)?;
+        return Ok(count);
+    }
+    // There is no room to merge in.
+    for (to, from) in (run..count).zip(strays_start..) {
+        reader.budget.spend(1)?;
+        put(index, to, index.get(from).copied().unwrap_or(0));
+    }
+    heap_sort(index.get_mut(..count).ok_or(Error::Bad)?, reader.budget)?;
+    Ok(count)
+}
+
+#[inline]
+fn put(index: &mut [u64], at: usize, entry: u64) {
+    if let Some(slot) = index.get_mut(at) {
+        *slot = entry;
+    }
+}
+
+/// Merges `strays` with the first `run` entries of `merged`, which has room for just both.
+fn merge(
+    merged: &mut [u64],
+    mut run: usize,
+    mut strays: &[u64],
+    budget: &mut Budget,
+) -> Result<(), Error> {
+    while let Some((&stray, rest)) = strays.split_last() {
+        budget.spend(1)?;
+        let to = run.wrapping_add(rest.len());
+        match merged.get(run.wrapping_sub(1)) {
+            Some(&last) if last > stray => {
+                put(merged, to, last);
+                run = run.wrapping_sub(1);
+            }
+            _ => {
+                put(merged, to, stray);
+                strays = rest;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The library's sorts can panic, and cannot be charged for.
+fn heap_sort(mut heap: &mut [u64], budget: &mut Budget) -> Result<(), Error> {
+    for root in (0..heap.len() / 2).rev() {
+        sift_down(heap, root, budget)?;
+    }
+    while let Some((last, rest)) = heap.split_last_mut() {
+        if let Some(largest) = rest.first_mut() {
+            core::mem::swap(largest, last);
+        }
+        sift_down(rest, 0, budget)?;
+        heap = rest;
+    }
+    Ok(())
+}
+
+fn sift_down(heap: &mut [u64], mut at: usize, budget: &mut Budget) -> Result<(), Error> {
+    const LEVELS_PER_UNIT: u32 = 4;
+    let levels = usize::BITS.wrapping_sub(heap.len().leading_zeros());
+    budget.spend((levels / LEVELS_PER_UNIT).wrapping_add(1))?;
+    let Some(&entry) = heap.get(at) else {
+        return Ok(());
+    };
+    loop {
+        let left = at.wrapping_mul(2).wrapping_add(1);
+        let right = left.wrapping_add(1);
+        let child = if heap.get(right) > heap.get(left) {
+            right
+        } else {
+            left
+        };
+        match heap.get(child) {
+            Some(&larger) if larger > entry => put(heap, at, larger),
+            _ => break,
+        }
+        at = child;
+    }
+    put(heap, at, entry);
+    Ok(())
+}
