@@ -14,4 +14,11 @@
 )]
 
 pub mod arch;
+pub mod cache;
+pub mod end;
+pub mod entry;
+pub mod methods;
+pub mod registry;
 pub mod table;
+pub mod walk;
+pub mod word;

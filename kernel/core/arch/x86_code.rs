@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The few x86 instructions that say where a frame is when no table does.
+
+use super::Arch;
+
+/// The bytes before an address, the nearest last.
+pub type Before = [u8; 8];
+/// The bytes from an address on.
+pub type After = [u8; 8];
+
+/// Whether `before` can end in a call instruction.
+pub fn ends_in_call(before: &Before) -> bool {
+    // ff /2, by the length that its ModRM byte implies.
+    let indirect = |modrm: u8, length: u8| {
+        let base = match (modrm >> 6, modrm & 7) {
+            (0, 5) | (2, _) => 6,
+            (1, _) => 3,
+            _ => 2,
+        };
+        let has_sib = modrm >> 6 != 3 && modrm & 7 == 4;
+        let absolute_sib = modrm == 0x14 && length == 7;
+        modrm >> 3 & 7 == 2 && (length == u8::wrapping_add(base, has_sib.into()) || absolute_sib)
+    };
+    let pairs = before.iter().rev().skip(1).zip(before.iter().rev());
+    direct_call_offset(before).is_some()
+        || pairs
+            .zip(2..8)
+            .any(|((opcode, modrm), length)| *opcode == 0xff && indirect(*modrm, length))
+}
+
+/// If `before` ends in a direct call, how far its target is from the return address.
+pub fn direct_call_offset(before: &Before) -> Option<i32> {
+    match *before {
+        [.., 0xe8, a, b, c, d] => Some(i32::from_le_bytes([a, b, c, d])),
+        _ => None,
+    }
+}
+
+/// Whether `after` starts with `push %rbp; mov %rsp,%rbp`.
+pub fn sets_up_frame(arch: Arch, after: &After) -> bool {
+    matches!(
+        (arch, after),
+        (
+            Arch::X86_64,
+            [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x48, 0x8b, 0xec, ..]
+        ) | (Arch::I386, [0x55, 0x89, 0xe5, ..] | [0x55, 0x8b, 0xec, ..])
+    )
+}
+
+/// What a function has pushed since it was called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pushed {
+    /// This many words, none of them the frame pointer.
+    Words(u8),
+    /// Only the frame pointer.
+    FramePointer,
+}
+
+/// Recognises the instructions at which the frame pointer is still, or again, the caller's: those
+/// of a prologue, a return and a PLT stub, for which some linkers write no table.
+pub fn pushed_outside_frame(arch: Arch, before: &Before, after: &After) -> Option<Pushed> {
+    if sets_up_frame(arch, after) {
+        return Some(Pushed::Words(0));
+    }
+    Some(match (before, after) {
+        // ret, and endbr at an entry.
+        (_, [0xc3, ..] | [0xf3, 0xc3, ..] | [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..]) => {
+            Pushed::Words(0)
+        }
+        ([.., 0x55], [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..]) => Pushed::FramePointer,
+        ([.., 0x55], [0x89, 0xe5, ..] | [0x8b, 0xec, ..]) => Pushed::FramePointer,
+        // The first PLT entry: push GOT+8; jmp *GOT+16.
+        ([_, _, 0xff, 0x35, ..], [0xff, 0x25, ..]) => Pushed::Words(2),
+        (_, [0xff, 0x35, _, _, _, _, 0xff, 0x25]) => Pushed::Words(1),
+        // Any other: jmp *GOT; push $n; jmp first.
+        (_, [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..]) => Pushed::Words(0),
+        (_, [0x68, _, _, _, _, 0xe9, ..]) => Pushed::Words(0),
+        ([_, _, _, 0x68, ..], [0xe9, ..]) => Pushed::Words(1),
+        // mold's: mov $n,%r11d; jmp *GOT.
+        (_, [0x41, 0xbb, _, _, _, _, 0xff, 0x25]) => Pushed::Words(0),
+        _ => return None,
+    })
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a walk needs from the process whose stack it is. Nothing that it returns is trusted.
+
+use super::super::{
+    arch::Arch,
+    cache::Mapping,
+    table::{Error, Source},
+};
+
+/// The memory of the task being walked.
+pub trait Memory {
+    /// The word at `address`, or 0 if it is not in memory now. Never waits.
+    fn peek(&self, arch: Arch, address: u64) -> u64;
+
+    /// Two words at the price of one access. The first is 0 if either is not in memory now.
+    fn peek_pair(&self, arch: Arch, first: u64, second: u64) -> (u64, u64);
+
+    /// The `size` bytes (1, 2, 4 or 8) at `address`, which may have to be paged in.
+    fn read(&self, address: u64, size: u8) -> Option<u64>;
+
+    /// The address that a return probe replaced with `found` in the stack word at `slot`, or
+    /// `found` itself if that is no probe's. `None` if it is a probe's but the original is lost.
+    fn unprobed(&self, found: u64, slot: u64) -> Option<u64>;
+}
+
+/// An executable mapping, and the file behind it if there is one.
+pub type Mapped<F> = (Mapping, Option<F>);
+
+/// The mappings of the task being walked.
+pub trait Process: Memory {
+    /// A mapped file.
+    type File: Source;
+
+    /// The executable mapping that holds `address`.
+    fn code_at(&self, address: u64) -> Result<Option<Mapped<Self::File>>, Error>;
+
+    /// Whether both addresses are mapped, but by different mappings.
+    fn mapped_apart(&self, first: u64, second: u64) -> bool;
+
+    /// A number that changes whenever a mapping does, if there is one.
+    fn layout_version(&self) -> Option<u32>;
+
+    /// The stack pointer that the program started with.
+    fn initial_sp(&self) -> u64;
+}
