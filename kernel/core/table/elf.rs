@@ -97,6 +97,11 @@ pub(super) struct Layout {
     pub(super) sframe: Region,
 }
 
+/// `e_entry` of a 64-bit file.
+pub(super) fn entry_point(reader: &mut Reader<'_, impl Source>) -> Result<u64, Error> {
+    reader.array(24).map(u64::from_le_bytes)
+}
+
 /// The file header.
 pub(super) struct Elf {
     arch: Arch,

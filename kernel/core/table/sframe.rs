@@ -3,6 +3,7 @@
 //! SFrame, versions 2 and 3.
 
 use super::super::arch::{Arch, COLUMNS};
+use super::elf::entry_point;
 use super::reader::{narrow, Cursor, Reader, Region};
 use super::search::Search;
 use super::{Cfa, Error, Register, Row, Source};
@@ -97,11 +98,19 @@ pub(super) fn row(
 
     // The format does not say where the other registers were saved.
     row.registers = [Register::Undefined; COLUMNS];
+    // Before version 3 there was no mark for `_start`, and it got the lone row of a leaf.
+    let start = address.wrapping_sub(into_function.into());
+    let outermost = words.is_empty()
+        || (header.version == 2 && function.row_count == 1 && start == entry_point(reader)?);
     let (cfa, return_address, fp) = match function.kind {
-        _ if words.is_empty() => (Cfa::Register(ARCH.sp(), 0), Some(Register::Undefined), None),
+        _ if outermost => (Cfa::Register(ARCH.sp(), 0), Some(Register::Undefined), None),
         KIND_FLEXIBLE => words.flexible_rules()?,
         _ => words.default_rules(found.info)?,
     };
+    // The return address was popped, and the assembler could not say where to.
+    if return_address.is_none() && cfa == Cfa::Register(ARCH.sp(), 0) {
+        return Ok(false);
+    }
     let fixed = |offset: i8| (offset != 0).then_some(Register::AtCfa(offset.into()));
     let return_address = return_address.or(fixed(header.fixed_return));
     let fp = fp.or(fixed(header.fixed_fp));

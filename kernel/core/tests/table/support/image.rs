@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Writes the smallest ELF file that holds given tables.
+
+use ustack_core::arch::Arch;
+
+/// The file offset of the code, of which the file holds no bytes.
+pub const CODE: u64 = 0x10_0000;
+pub const CODE_LEN: u64 = 0x10_0000;
+/// The address of the code. It fits every pointer encoding.
+pub const CODE_ADDRESS: u64 = 0x4000;
+/// The file offset of the table.
+pub const TABLE: u64 = 0x200;
+/// The address of the file's first byte.
+pub const BASE: u64 = 0x1000;
+pub const TABLE_ADDRESS: u64 = BASE + TABLE;
+/// The file offset of `.eh_frame_hdr`.
+pub const HEADER: u64 = 0x180;
+
+/// A file with an `.eh_frame`, and a header that has no search table.
+pub fn with_eh_frame(arch: Arch, eh_frame: &[u8]) -> Vec<u8> {
+    let header = [1, 0x33, 0xff, 0xff, (TABLE - HEADER) as u8, 0, 0, 0];
+    with_header(arch, &header, eh_frame)
+}
+
+pub fn with_header(arch: Arch, header: &[u8], eh_frame: &[u8]) -> Vec<u8> {
+    let mut file = image(arch, (0x6474_e550, HEADER, header.len() as u64), eh_frame);
+    file[HEADER as usize..][..header.len()].copy_from_slice(header);
+    file
+}
+
+/// A file that holds `table`, and has one more segment of this type, offset and length.
+pub fn image(arch: Arch, (kind, offset, len): (u32, u64, u64), table: &[u8]) -> Vec<u8> {
+    let word = arch.word() as usize;
+    let (class, machine, header_size, segment_size) = match arch {
+        Arch::X86_64 => (2, 62, 64, 56),
+        Arch::I386 => (1, 3, 52, 32),
+    };
+    let segments = [
+        (1, 4, 0, BASE, TABLE + table.len() as u64),
+        (1, 5, CODE, CODE_ADDRESS, CODE_LEN),
+        (kind.into(), 4, offset, BASE + offset, len),
+    ];
+    let mut fields = vec![(2, 2), (machine, 2), (1, 4), (0, word), (header_size, word)];
+    fields.extend([(0, word), (0, 4), (header_size, 2), (segment_size, 2)]);
+    fields.extend([(segments.len() as u64, 2), (0, 6)]);
+    for (kind, flags, offset, address, len) in segments {
+        fields.push((kind, 4));
+        fields.extend((arch == Arch::X86_64).then_some((flags, 4)));
+        fields.extend([offset, address, address, len, len].map(|value| (value, word)));
+        fields.extend((arch == Arch::I386).then_some((flags, 4)));
+        fields.push((1, word));
+    }
+    let mut file = vec![0x7f, b'E', b'L', b'F', class, 1, 1];
+    file.resize(16, 0);
+    for (value, size) in fields {
+        file.extend(&u64::to_le_bytes(value)[..size]);
+    }
+    file.resize(TABLE as usize, 0);
+    file.extend(table);
+    file
+}
