@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+//! Limits, CPUs and tasks that concern perf alone, and a frame pointer that must not be followed.
+
+use rustix::thread::{sched_setaffinity, CpuSet};
+use ustack_ktap::{ensure, ensure_eq, fail, skip, Outcome, Test};
+use ustack_selftest::chain::{check_all, describe, Chain};
+use ustack_selftest::perf::{tracepoint_attribute, Record, Ring, RingRecord};
+use ustack_selftest::stack::End;
+use ustack_selftest::tracefs::Event;
+
+use super::builds;
+use crate::expect::{recursion, test, Script, Tracer};
+
+const SCHED_SETAFFINITY: u32 = 203;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        test!("life", sample_max_stack).fails_on_c(),
+        test!("life", wild_frame_pointer_into_userfaultfd).fails_on_c(),
+        test!("life", migration_under_stock_perf),
+        test!("life", migration_out_of_the_only_ring).fails_on_c(),
+        test!("life", io_uring_worker),
+    ]
+}
+
+fn sample_max_stack() -> Outcome {
+    let mark = Event::mark();
+    let limited = Event::new(&format!("{}/max-stack=16/", mark.name), &mark.filter);
+    // The reason is the walk's, which the limit does not shorten.
+    let top = Chain::whole(recursion(50)[..16].join(" "));
+    let add = |script: Script, build| script.line(format!("{build} recurse=50"), [top.clone()]);
+    builds("calls")
+        .into_iter()
+        .fold(Script::default(), add)
+        .check(Tracer::Perf, &[limited])
+}
+
+fn wild_frame_pointer_into_userfaultfd() -> Outcome {
+    let builds = builds("absent");
+    let script: String = builds
+        .iter()
+        .map(|b| format!("{b} unserved_frame_pointer\n"))
+        .collect();
+    let recording = Record::new(&[Event::mark()]).shell(&script)?;
+    ensure!(recording.output.is_empty(), "the walk waited on the region");
+    let stops = Chain::ending("leaf with_frame_pointer", &[End::Unreadable]);
+    check_all(&recording.stacks()?, &vec![stops; builds.len()])
+}
+
+fn move_to(cpu: usize) -> Outcome {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    if sched_setaffinity(None, &only).is_err() {
+        skip!("no CPU {cpu}");
+    }
+    Ok(())
+}
+
+/// perf follows side-band records on every CPU, which is how it gets this stack on `c` too.
+fn migration_under_stock_perf() -> Outcome {
+    move_to(1)?;
+    move_to(0)?;
+    let builds = builds("life");
+    let script: String = builds
+        .iter()
+        .map(|build| format!("{build} migrates\n"))
+        .collect();
+    let event = Event::entering(SCHED_SETAFFINITY).and("comm ~ \"life*\"");
+    let stacks = Record::new(&[event])
+        .options(&["-C", "0"])
+        .shell(&script)?
+        .stacks()?;
+    check_all(
+        &stacks,
+        &vec![Chain::from_main("enter move_to migrates"); builds.len()],
+    )
+}
+
+fn migration_out_of_the_only_ring() -> Outcome {
+    move_to(1)?;
+    for task in [-1, 0] {
+        move_to(0)?;
+        let mut ring = Ring::open(
+            tracepoint_attribute("syscalls:sys_enter_sched_setaffinity")?,
+            task,
+            0,
+        )?;
+        move_to(1)?;
+        match ring.drain()?.as_slice() {
+            [RingRecord::Sample {
+                tid, cookie: asked, ..
+            }, RingRecord::Deferred {
+                tid: walked,
+                cookie,
+                frames,
+            }] => {
+                ensure_eq!((tid, *asked), (walked, Some(*cookie)));
+                ensure!(!frames.is_empty(), "the stack is empty");
+            }
+            records => fail!("expected a sample and its stack, got {records:x?}"),
+        }
+    }
+    Ok(())
+}
+
+/// A worker has its creator's registers, but no user stack, and never returns to user space.
+fn io_uring_worker() -> Outcome {
+    let event = Event::new("sched:sched_switch", "prev_comm ~ \"iou-wrk*\"");
+    for stack in Record::new(&[event])
+        .run(&["task_work", "uring=worker"])?
+        .stacks()?
+    {
+        ensure!(
+            stack.frames.is_empty(),
+            "a worker has the stack [{}]",
+            describe(&stack)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+//! uprobes move the instruction pointer and replace return addresses. Neither may show.
+
+use ustack_ktap::{Outcome, Test};
+use ustack_selftest::chain::Chain;
+use ustack_selftest::tracefs::{Event, Instance, Probe};
+
+use super::{builds, check, with_both_tracers};
+use crate::expect::Tracer;
+
+pub fn tests() -> Vec<Test> {
+    let rows = [
+        with_both_tracers("uprobe_at_entry", at_entry, Test::fails_on_c),
+        with_both_tracers("uprobe_on_call", on_call, Test::fails_on_c),
+        with_both_tracers("uprobe_being_stepped", being_stepped, Test::fails_on_c),
+        with_both_tracers(
+            "uretprobes_in_the_middle",
+            returns_in_the_middle,
+            Test::fails_on_c,
+        ),
+        with_both_tracers("uretprobe_hit", return_hit, Test::rust_only),
+    ];
+    rows.into_iter().flatten().collect()
+}
+
+/// Probes at these symbols in every build.
+fn probes(make: fn(&str, &str) -> Outcome<Probe>, symbols: &[&str]) -> Outcome<Vec<Probe>> {
+    let builds = builds("probed");
+    builds
+        .iter()
+        .flat_map(|build| symbols.iter().map(move |symbol| make(build, symbol)))
+        .collect()
+}
+
+fn events(probes: &[Probe]) -> Vec<Event> {
+    probes.iter().map(Probe::event).collect()
+}
+
+/// Arms the probes without asking for stacks, as someone else's tracer might.
+fn arm(probes: &[Probe]) -> Outcome<Instance> {
+    let instance = Instance::new()?;
+    events(probes)
+        .iter()
+        .try_for_each(|event| instance.enable(event))?;
+    Ok(instance)
+}
+
+fn at_entry(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user, &["outer", "inner"])?;
+    let chains = ["@outer calls", "@inner outer calls"].map(Chain::from_main);
+    check(tracer, &events(&probes), "probed calls", &chains)
+}
+
+fn on_call(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user, &["probed_call"])?;
+    check(
+        tracer,
+        &events(&probes),
+        "probed has_call",
+        &[Chain::from_main("@probed_call has_call")],
+    )
+}
+
+fn being_stepped(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user, &["probed_store"])?;
+    let _armed = arm(&probes)?;
+    let fault = Event::new("exceptions:page_fault_user", "address == 0x10000000");
+    check(
+        tracer,
+        &[fault],
+        "probed faults",
+        &[Chain::from_main("@probed_store faults")],
+    )
+}
+
+fn returns_in_the_middle(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user_return, &["outer", "inner"])?;
+    let _armed = arm(&probes)?;
+    // Twice, so that the second walk meets cached rules.
+    let chains = vec![Chain::from_main("leaf inner outer calls"); 2];
+    check(tracer, &[Event::mark()], "probed calls calls", &chains)
+}
+
+/// The stack is that of the place returned to, where another return is still probed.
+fn return_hit(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user_return, &["outer", "inner"])?;
+    check(
+        tracer,
+        &events(&probes),
+        "probed calls",
+        &["outer calls", "calls"].map(Chain::from_main),
+    )
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+//! The guest selftests. See docs/testing.md.
+
+mod expect;
+mod ftrace;
+mod life;
+mod real;
+mod walk;
+
+use std::process::ExitCode;
+
+use ustack_selftest::{sysctl, tracefs};
+
+fn main() -> ExitCode {
+    let suites = [walk::tests(), life::tests(), ftrace::tests(), real::tests()];
+    let sysctls = [
+        sysctl::METHODS,
+        sysctl::PERF_MAX_STACK,
+        sysctl::PERF_CPU_PERCENT,
+        sysctl::PERF_MAX_RATE,
+    ]
+    .map(sysctl::Guard::keep);
+    ustack_ktap::main_with_cleanup(suites.into_iter().flatten().collect(), || {
+        sysctls.iter().flatten().for_each(sysctl::Guard::restore);
+        tracefs::remove_leftovers();
+    })
+}

@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+//! perf, two ways: the stock tool, and its ABI used directly.
+
+mod record;
+mod ring;
+mod script;
+
+pub use record::{Record, Recording};
+pub use ring::{deferring_attribute, tracepoint_attribute, Ring, RingRecord};
+pub use script::Sample;

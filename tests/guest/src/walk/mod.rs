@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: GPL-2.0
+//! Suite `walk`: the walker gives the whole chain, or a true part of it and the reason.
+
+mod absent;
+mod calls;
+mod damaged;
+mod files;
+mod frame_pointers;
+mod methods;
+mod stepping;
+
+use ustack_ktap::Test;
+
+pub fn tests() -> Vec<Test> {
+    let parts = [
+        calls::tests(),
+        stepping::tests(),
+        files::tests(),
+        frame_pointers::tests(),
+        methods::tests(),
+        absent::tests(),
+        damaged::tests(),
+    ];
+    parts.into_iter().flatten().collect()
+}

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Stacks and tables that are not in memory when the walk wants them. */
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include "plugin.h"
+
+#define PAGEMAP_SWAPPED (1ULL << 62)
+#define ATTEMPTS 50
+#define PAUSE_MICROSECONDS 20000
+
+void mark_on_stack(void *stack_pointer);
+
+static struct plugin plugin;
+static const char *plugin_path;
+
+static FRAME void leaf(void)
+{
+	mark();
+}
+
+static int is_swapped(void *page)
+{
+	int pagemap = open("/proc/self/pagemap", O_RDONLY);
+	uint64_t entry;
+
+	check(pread(pagemap, &entry, 8, (unsigned long)page / PAGE * 8) == 8, "pagemap");
+	close(pagemap);
+	return !!(entry & PAGEMAP_SWAPPED);
+}
+
+static FRAME void swap_out(void *page)
+{
+	char distance[4 * PAGE];
+
+	keep(distance);
+	for (int i = 0; i < ATTEMPTS && !is_swapped(page); i++) {
+		check(!madvise(page, PAGE, MADV_PAGEOUT), "madvise");
+		usleep(PAUSE_MICROSECONDS);
+	}
+	check(is_swapped(page), "the stack page stays in memory");
+	leaf();
+}
+
+static FRAME void padded(void)
+{
+	char distance[4 * PAGE];
+
+	keep(distance);
+	/* The page with this function's return address. */
+	swap_out(page_of((char *)__builtin_dwarf_cfa() - 8));
+}
+
+static FRAME void swapped_stack(const char *unused)
+{
+	padded();
+}
+
+static int is_cached(void *page)
+{
+	unsigned char state;
+
+	check(!mincore(page, PAGE, &state), "mincore");
+	return state & 1;
+}
+
+/* Pushes the plugin's headers, code and tables out of the page cache. */
+static void evict_plugin(void)
+{
+	size_t bytes = plugin.tables + PAGE - plugin.base;
+	int file = open(plugin_path, O_RDONLY);
+
+	for (int i = 0; i < ATTEMPTS; i++) {
+		/* Only mapped pages go to swap, and only unmapped ones are dropped. */
+		madvise(plugin.base, bytes, MADV_POPULATE_READ);
+		madvise(plugin.base, bytes, MADV_PAGEOUT);
+		check(!posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), "fadvise");
+		if (!is_cached(plugin.base) && !is_cached(plugin.tables))
+			return (void)close(file);
+		usleep(PAUSE_MICROSECONDS);
+	}
+	errx(1, "%s stays in the page cache", plugin_path);
+}
+
+static FRAME void evicting(void)
+{
+	evict_plugin();
+	leaf();
+}
+
+static FRAME void evicted_tables(const char *path)
+{
+	plugin_path = path;
+	plugin = load_plugin(path);
+	plugin.call(evicting);
+}
+
+/* The test's FUSE server, mounted on ./fuse, acts on these names. */
+static void tell_server(const char *path)
+{
+	check(access(path, F_OK), path);
+}
+
+static FRAME void stalling(void)
+{
+	evict_plugin();
+	tell_server("fuse/stall");
+	leaf();
+	tell_server("fuse/resume");
+	check(!madvise(plugin.base, plugin.tables + PAGE - plugin.base, MADV_POPULATE_READ), "read");
+	leaf();
+}
+
+static FRAME void stalled_tables(const char *path)
+{
+	plugin_path = path;
+	plugin = load_plugin(path);
+	plugin.call(stalling);
+}
+
+static FRAME void stalled_stack(const char *path)
+{
+	char *stack = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, open(path, O_RDONLY), 0);
+
+	check(stack != MAP_FAILED, path);
+	check(!is_cached(stack), "the file is cached");
+	tell_server("fuse/stall");
+	mark_on_stack(stack);
+	tell_server("fuse/resume");
+}
+
+/* Serves nothing, and ends the process so that a walk which waits does not hang the test. */
+static void *watch(void *faults)
+{
+	struct pollfd request = { .fd = (long)faults, .events = POLLIN };
+
+	check(poll(&request, 1, -1) == 1, "poll");
+	check(write(1, "waited\n", 7) == 7, "write");
+	_exit(0);
+}
+
+static void arm_userfaultfd(void *page, int mode)
+{
+	long faults = syscall(SYS_userfaultfd, O_NONBLOCK);
+	struct uffdio_api api = { .api = UFFD_API };
+	struct uffdio_register range = { { (unsigned long)page, PAGE }, mode };
+	pthread_t watcher;
+
+	check(faults >= 0 && !ioctl(faults, UFFDIO_API, &api), "userfaultfd");
+	check(!ioctl(faults, UFFDIO_REGISTER, &range), "UFFDIO_REGISTER");
+	check(!madvise(page, PAGE, MADV_DONTNEED), "madvise");
+	check(!pthread_create(&watcher, NULL, watch, (void *)faults), "thread");
+}
+
+/* The region is above the stack pointer, so nothing but the fault can stop the walk. */
+static FRAME void unserved_frame_pointer(const char *unused)
+{
+	char pages[3 * PAGE];
+	char *page = page_of(pages + 2 * PAGE);
+
+	arm_userfaultfd(page, UFFDIO_REGISTER_MODE_MISSING);
+	with_frame_pointer(leaf, (unsigned long)page);
+	/* Later calls would reuse that page. */
+	direct_syscall(SYS_exit_group, 0, 0, 0);
+}
+
+/* The plugin must be on a tmpfs. */
+static FRAME void unserved_tables(const char *path)
+{
+	plugin = load_plugin(path);
+	arm_userfaultfd(plugin.tables, UFFDIO_REGISTER_MODE_MINOR);
+	plugin.call(leaf);
+}
+
+static FRAME void unmapped_stack(const char *unused)
+{
+	mark_on_stack((void *)PAGE);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct scenario list[] = {
+		SCENARIO(swapped_stack), SCENARIO(evicted_tables), SCENARIO(stalled_tables),
+		SCENARIO(stalled_stack), SCENARIO(unserved_frame_pointer),
+		SCENARIO(unserved_tables), SCENARIO(unmapped_stack), {}
+	};
+
+	return run_scenarios(argv, list);
+}

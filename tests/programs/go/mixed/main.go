@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0
+
+// C without frame pointers, called from Go. It runs on another stack than its caller.
+package main
+
+/*
+#cgo CFLAGS: -O2 -fomit-frame-pointer
+#include "../../mark.h"
+
+static FRAME void c_leaf(void) { mark(); }
+static FRAME void c_middle(void) { char buffer[100]; c_leaf(); keep(buffer); }
+*/
+import "C"
+
+//go:noinline
+func middle() {
+	C.c_middle()
+}
+
+func main() {
+	middle()
+}

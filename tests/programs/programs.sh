@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The programs that tests/build makes. It runs this file, and each */programs.sh, in that file's
+# folder, and explains `program` and `c_program`.
+
+frame_pointers=(-fno-omit-frame-pointer -fno-shrink-wrap)
+
+c_program calls calls.c
+c_program calls-32 calls.c -m32
+c_program calls-fp calls.c "${frame_pointers[@]}"
+c_program calls-fp-32 calls.c "${frame_pointers[@]}" -m32
+c_program calls-gold calls.c -fuse-ld=gold
+c_program calls-lld calls.c -fuse-ld=lld
+c_program calls-mold calls.c -fuse-ld=mold
+c_program calls-no-pie calls.c -fno-pie -no-pie
+c_program calls-no-pie-32 calls.c -fno-pie -no-pie -m32
+c_program calls-one-segment calls.c -Wl,-z,noseparate-code
+c_program calls-far-segment calls.c -Wl,--section-start=far=0x800000
+c_program calls-static calls.c -static
+c_program calls-static-32 calls.c -static -m32
+c_program calls-static-pie calls.c -static-pie
+c_program calls-no-header calls.c -Wl,--no-eh-frame-hdr
+c_program calls-both-tables calls.c -Wa,--gsframe,--no-warn
+compiler=clang c_program calls-clang calls.c
+program calls-sframe "$OUT/calls-both-tables" -- \
+	objcopy -R .eh_frame -R .eh_frame_hdr "$OUT/calls-both-tables" @OUT@
+
+for name in chain-v2 chain-v2-pcrel chain-v3; do
+	program "sframe-$name" "sframe/$name" -- install "sframe/$name" @OUT@
+done
+
+c_program pointers pointers.c frames.S
+for bits in 64 32; do
+	c_program "pointers-bare-$bits" pointers.c frames.S "${frame_pointers[@]}" "-m$bits" \
+		-fno-asynchronous-unwind-tables
+done
+
+c_program signals signals.c handwritten.S
+c_program signals-32 signals.c -m32
+
+c_program step step.c
+c_program stepped stepped.c handwritten.S -Wl,-z,lazy
+c_program stepped-fp stepped.c handwritten.S -Wl,-z,lazy "${frame_pointers[@]}"
+c_program stepped-ibt stepped.c handwritten.S -Wl,-z,lazy,-z,ibtplt -fcf-protection
+c_program stepped-sframe stepped.c handwritten.S -Wl,-z,lazy -Wa,--gsframe,--no-warn
+c_program stepped-32 stepped.c -Wl,-z,lazy -m32
+
+c_program libraries libraries.c
+c_program plugin-small.so plugin.S -shared -DFRAME_BYTES=24
+c_program plugin-large.so plugin.S -shared -DFRAME_BYTES=88
+c_program plugin-endless.so plugin.S -shared -DFRAME_BYTES=24 -DIDLE_RULES=1000000
+
+for name in absent life task_work probed; do
+	c_program "$name" "$name.c" frames.S handwritten.S
+	c_program "$name-fp" "$name.c" frames.S handwritten.S "${frame_pointers[@]}"
+done
+
+for name in pure mixed; do
+	program "go-$name" go/go.mod "go/$name"/* mark.h -- \
+		env GOCACHE="$STATE/go" go build -C go -buildvcs=false -o @OUT@ "./$name"
+done
+
+program words real/words.rs -- rustc --edition 2021 -O -Cstrip=debuginfo real/words.rs -o @OUT@
+program workload real/workload -- install real/workload @OUT@
