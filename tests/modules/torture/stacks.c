@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Checks that a stack is that of the task and the entry it is given in. */
+#include "torture.h"
+
+#include <linux/compat.h>
+#include <linux/jhash.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <linux/uaccess.h>
+#include <asm/syscall.h>
+
+/* A system call is restarted by moving the task back over it. */
+#define SYSCALL_BYTES 2
+#define IA32_SIGRETURN 119
+#define IA32_RT_SIGRETURN 173
+
+static bool replaces_registers(long syscall)
+{
+	if (in_ia32_syscall())
+		return syscall == IA32_SIGRETURN || syscall == IA32_RT_SIGRETURN;
+	return syscall == __NR_rt_sigreturn;
+}
+
+/* Returns what was left of the last count. */
+static unsigned int fail_allocation(unsigned int nth)
+{
+#ifdef CONFIG_FAULT_INJECTION
+	swap(current->fail_nth, nth);
+#endif
+	return nth;
+}
+
+/* At the start of a system call. May fault. */
+void expect_stack(struct ledger *ledger, struct pt_regs *regs, long syscall, u64 cookie)
+{
+	unsigned long arguments[6];
+
+	ledger->syscall = cookie;
+	ledger->syscall_ip = replaces_registers(syscall) ? 0 : regs->ip;
+	if (syscall != CHECKED_CALL)
+		return;
+	syscall_get_arguments(current, regs, arguments);
+	ledger->count = umin(arguments[1], CHECKED_MAX_CALLERS);
+	ledger->flags = arguments[2];
+	if (copy_from_user(ledger->callers, (void __user *)arguments[0],
+			   ledger->count * sizeof(*ledger->callers)))
+		return;
+	ledger->checked = cookie;
+	fail_allocation(ledger->flags >> CHECKED_FAIL_SHIFT);
+}
+
+static void check_callers(struct ledger *ledger, const struct unwind_stacktrace *trace)
+{
+	if (ledger->flags >> CHECKED_FAIL_SHIFT && !fail_allocation(0))
+		count(N_FAILED_ALLOCATIONS);
+	for (unsigned int i = 0; i < ledger->count && i + 1 < trace->nr; i++) {
+		if (trace->entries[i + 1] != ledger->callers[i]) {
+			fault(current, "caller %u is %lx, not %llx", i, trace->entries[i + 1],
+			      ledger->callers[i]);
+			return;
+		}
+	}
+	if (trace->nr > ledger->count)
+		count(N_CHECKED_WHOLE);
+	else if (ledger->flags & CHECKED_MAY_BE_CUT || fatal_signal_pending(current) ||
+		 current->flags & PF_EXITING)
+		count(N_CHECKED_CUT);
+	else
+		fault(current, "%u frames for %u callers", trace->nr, ledger->count);
+}
+
+static bool is_where_task_stopped(struct ledger *ledger, unsigned long ip, u64 cookie)
+{
+	unsigned long now = task_pt_regs(current)->ip;
+
+	if (cookie == ledger->syscall && ledger->syscall_ip)
+		return ip == ledger->syscall_ip;
+	return ip == now || ip == now + SYSCALL_BYTES || cookie == ledger->signalled;
+}
+
+void check_stack(struct ledger *ledger, const struct unwind_stacktrace *trace, u64 cookie)
+{
+	u32 hash;
+
+	if (cookie == ledger->checked) {
+		ledger->checked = 0;
+		check_callers(ledger, trace);
+	}
+	if (!trace->nr) {
+		count(N_EMPTY);
+		return;
+	}
+	hash = jhash2((u32 *)trace->entries, trace->nr * 2, 0);
+	if (cookie == ledger->stack && hash != ledger->stack_hash)
+		fault(current, "two stacks for %llx", cookie);
+	if (cookie != ledger->stack && !is_where_task_stopped(ledger, trace->entries[0], cookie))
+		fault(current, "stack %llx starts at %lx, but the task is at %lx", cookie,
+		      trace->entries[0], task_pt_regs(current)->ip);
+	ledger->stack = cookie;
+	ledger->stack_hash = hash;
+}
