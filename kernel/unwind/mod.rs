@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The core's traits on the kernel, and the C API on the core.
+//!
+//! To follow a request, read `c_api`, `task`, `walk` and then `process`.
+
+mod c_api;
+mod memory;
+mod process;
+mod source;
+mod storage;
+pub(crate) mod task;
+mod tracers;
+pub(crate) mod vma;
+mod walk;
+mod word;
