@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the rule cache saves, and that a rule never outlives its mapping or its method.
+
+use ustack_core::cache::MAX_MAPPINGS;
+
+use super::support::elf::{CODE_OFFSET, FUNCTION_BYTES};
+use super::support::random::one_in;
+use super::*;
+
+#[test]
+fn a_warm_walk_reads_no_file_even_after_an_unrelated_mapping() {
+    for versionless in [false, true] {
+        let (mut scene, cache) = (Scene::new(), Heap::new());
+        scene.process.versionless = versionless;
+        let library = Scene::library(&(1..40).map(Shape::plain).collect::<Vec<_>>());
+        let thread = scene.run(&scene.map(1, &library));
+        let cold = assert_whole(&scene.process, &cache, &thread).walk;
+        assert_eq!((cold.hits, cold.misses), (0, 40));
+
+        library.file.reads.set(0);
+        for _ in 0..2 {
+            let warm = assert_whole(&scene.process, &cache, &thread).walk;
+            assert_eq!((warm.hits, warm.misses), (40, 0));
+            scene.process.change_layout();
+        }
+        assert_eq!(library.file.reads.get(), 0);
+    }
+}
+
+#[test]
+fn a_remapped_library_never_gets_old_rules() {
+    for_seeds(40, |random| {
+        let (mut scene, cache) = (Scene::new(), Heap::new());
+        let versionless_at_times = random.bool();
+        let mut shapes = || [(); 6].map(|()| Shape::plain(random.u64(1..12)));
+        let libraries = [(); 5].map(|()| Scene::library(&shapes()));
+        let crowd = scene.crowd(MAX_MAPPINGS);
+        let mut places = [1, 200, 201].map(|place| (place, scene.map(place, &libraries[0])));
+        // Made first, as a new stack would change the layout and hide a missed change.
+        let idle = scene.run([]);
+        for _ in 0..30 {
+            let (place, functions) = random.choice(&mut places).unwrap();
+            *functions = scene.map(*place, random.choice(&libraries).unwrap());
+            scene.process.versionless = versionless_at_times && random.bool();
+
+            let mut path: Vec<_> = places.iter().flat_map(|(_, functions)| functions).collect();
+            if one_in(random, 4) {
+                path.extend(&crowd[random.usize(..MAX_MAPPINGS / 2)..]);
+            }
+            random.shuffle(&mut path);
+            let mut thread = idle.clone();
+            for function in path {
+                thread.call(&mut scene.process, function);
+            }
+            assert_whole(&scene.process, &cache, &thread);
+        }
+    });
+}
+
+#[test]
+fn another_part_of_the_same_file_gets_its_own_rules() {
+    const PAGE: usize = 4096 / FUNCTION_BYTES as usize;
+    let (mut scene, cache) = (Scene::new(), Heap::new());
+    let sizes = [2, 5];
+    let library = Scene::library(&sizes.map(|size| vec![Shape::plain(size); PAGE]).concat());
+    let start = library_address(Scene::ARCH, 1);
+    for (page, size) in (0..).zip(sizes) {
+        let (file, shape) = (Some(library.file.clone()), Shape::plain(size));
+        scene
+            .process
+            .map_code(start, 4096, CODE_OFFSET + page * 4096, file);
+        let thread = scene.run([&Function { start, shape }; 3]);
+        assert_whole(&scene.process, &cache, &thread);
+    }
+}
+
+#[test]
+fn an_unmapped_library_gives_no_frames() {
+    let (mut scene, cache) = (Scene::new(), Heap::new());
+    let functions = scene.crowd(3);
+    let thread = scene.run(&functions);
+    assert_whole(&scene.process, &cache, &thread);
+    scene.process.unmap_code(functions[1].start, 1);
+    walk(&scene.process, Some(&cache), &thread).assert_is(&thread.chain[..1], End::NoRule);
+}
+
+#[test]
+fn a_stack_through_more_mappings_than_the_cache_holds_is_whole() {
+    for count in [MAX_MAPPINGS - 1, MAX_MAPPINGS, 3 * MAX_MAPPINGS] {
+        let mut scene = Scene::new();
+        let thread = scene.run(&scene.crowd(count));
+        for walked in walk_three_ways(&scene.process, &thread) {
+            walked.assert_is(&thread.chain, End::Outermost);
+        }
+    }
+}
+
+#[test]
+fn a_change_of_methods_takes_effect_at_once() {
+    let mut differences = 0;
+    for_programs(15, &[Style::Mixed], |random, mut program| {
+        let (thread, cache) = (program.thread(random, 20), Heap::new());
+        for _ in 0..12 {
+            let methods = Methods::from_bits(random.u64(1..8));
+            let [cached, plain] = [Some(&cache), None].map(|cache| {
+                Walked::by_tables(&program.process, cache, methods, &thread.registers())
+            });
+            cached.assert_is(&plain.frames, plain.walk.end);
+            differences += usize::from(plain.frames != thread.chain);
+        }
+    });
+    assert!(differences > 0);
+}
+
+#[test]
+fn a_method_that_is_off_is_not_used() {
+    let mut scene = Scene::new();
+    let shapes = [Shape::Untabled, Shape::plain(3)];
+    let thread = scene.run(&scene.map(1, &Scene::library(&shapes)));
+    for (methods, frames) in [(Methods::EH_FRAME, 2), (Methods::SFRAME, 1)] {
+        Walked::by_tables(
+            &scene.process,
+            Some(&Heap::new()),
+            methods,
+            &thread.registers(),
+        )
+        .assert_is(&thread.chain[..frames], End::NoRule);
+    }
+}
+
+#[test]
+fn a_passing_failure_is_not_kept() {
+    for search_table in [true, false] {
+        let (mut scene, cache) = (Scene::new(), Heap::new());
+        let library = Library::new(Scene::ARCH, vec![Shape::plain(3); 2], search_table);
+        let functions = scene.map(1, &library);
+        // First the file's headers cannot be read, then one function's rule.
+        for function in &functions {
+            let thread = scene.run([function]);
+            library.file.unreadable.set(true);
+            walk(&scene.process, Some(&cache), &thread)
+                .assert_is(&thread.chain[..1], End::Unreadable);
+            library.file.unreadable.set(false);
+            assert_whole(&scene.process, &cache, &thread);
+        }
+    }
+}
