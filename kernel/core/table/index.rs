@@ -69,7 +69,7 @@ pub(super) fn build(
         return Ok(count);
     }
     // There is no room to merge in.
-    for (to, from) in (run..count).zip(strays_start..) {
+    for (to, from) in (run..count).zip(strays_start..index.len()) {
         reader.budget.spend(1)?;
         put(index, to, index.get(from).copied().unwrap_or(0));
     }

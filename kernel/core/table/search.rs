@@ -5,7 +5,7 @@
 use super::Error;
 
 /// After this many guesses the table is taken to be lopsided, and the rest is bisected.
-const GUESSES: u32 = 8;
+const GUESSES: u32 = 12;
 
 /// The entries that may still be the last one at or before the target.
 pub(super) struct Search {
@@ -41,14 +41,21 @@ impl Search {
         few: u32,
         mut distance: impl FnMut(u32) -> Result<i64, Error>,
     ) -> Result<(u32, u32), Error> {
+        let mut last_side = None;
         while self.high.wrapping_sub(self.low.saturating_sub(1)) > few {
             let probe = self.guess();
             let distance = distance(probe)?;
             let size = u32::try_from(distance.unsigned_abs()).unwrap_or(u32::MAX);
+            // Guesses that keep falling on one side creep. Halve the weight of the other
+            // end each time: the Illinois method.
+            let side = Some(distance >= 0);
+            let pull = u32::from(side == core::mem::replace(&mut last_side, side));
             if distance >= 0 {
                 (self.low, self.below) = (probe.wrapping_add(1), size);
+                self.above = self.above.wrapping_shr(pull);
             } else {
                 (self.high, self.above) = (probe, size);
+                self.below = self.below.wrapping_shr(pull);
             }
             if self.low == self.high {
                 break;

@@ -164,7 +164,7 @@ fn with_header(encodings: [u8; 3], count: u64) -> Vec<u8> {
     for address in [CODE_ADDRESS + 8, fde] {
         bytes.extend(encode(X86_64, encodings[2], address - header));
     }
-    image::with_header(X86_64, &bytes, &section.fde(8, 4, &[]).bytes)
+    image::with_header(X86_64, CODE_ADDRESS, &bytes, &section.fde(8, 4, &[]).bytes)
 }
 
 #[test]

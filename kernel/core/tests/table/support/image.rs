@@ -17,20 +17,32 @@ pub const TABLE_ADDRESS: u64 = BASE + TABLE;
 /// The file offset of `.eh_frame_hdr`.
 pub const HEADER: u64 = 0x180;
 
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
+
 /// A file with an `.eh_frame`, and a header that has no search table.
 pub fn with_eh_frame(arch: Arch, eh_frame: &[u8]) -> Vec<u8> {
     let header = [1, 0x33, 0xff, 0xff, (TABLE - HEADER) as u8, 0, 0, 0];
-    with_header(arch, &header, eh_frame)
+    with_header(arch, CODE_ADDRESS, &header, eh_frame)
 }
 
-pub fn with_header(arch: Arch, header: &[u8], eh_frame: &[u8]) -> Vec<u8> {
-    let mut file = image(arch, (0x6474_e550, HEADER, header.len() as u64), eh_frame);
+pub fn with_header(arch: Arch, code_address: u64, header: &[u8], eh_frame: &[u8]) -> Vec<u8> {
+    let mut file = image(
+        arch,
+        code_address,
+        (PT_GNU_EH_FRAME, HEADER, header.len() as u64),
+        eh_frame,
+    );
     file[HEADER as usize..][..header.len()].copy_from_slice(header);
     file
 }
 
 /// A file that holds `table`, and has one more segment of this type, offset and length.
-pub fn image(arch: Arch, (kind, offset, len): (u32, u64, u64), table: &[u8]) -> Vec<u8> {
+pub fn image(
+    arch: Arch,
+    code_address: u64,
+    (kind, offset, len): (u32, u64, u64),
+    table: &[u8],
+) -> Vec<u8> {
     let word = arch.word() as usize;
     let (class, machine, header_size, segment_size) = match arch {
         Arch::X86_64 => (2, 62, 64, 56),
@@ -38,7 +50,7 @@ pub fn image(arch: Arch, (kind, offset, len): (u32, u64, u64), table: &[u8]) -> 
     };
     let segments = [
         (1, 4, 0, BASE, TABLE + table.len() as u64),
-        (1, 5, CODE, CODE_ADDRESS, CODE_LEN),
+        (1, 5, CODE, code_address, CODE_LEN),
         (kind.into(), 4, offset, BASE + offset, len),
     ];
     let mut fields = vec![(2, 2), (machine, 2), (1, 4), (0, word), (header_size, word)];
