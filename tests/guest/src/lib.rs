@@ -4,6 +4,7 @@
 //! Everything here expects to run as root in a throw-away guest, with the current directory free
 //! for scratch files.
 
+pub mod api;
 pub mod chain;
 pub mod fuse;
 pub mod perf;

@@ -9,10 +9,16 @@ mod walk;
 
 use std::process::ExitCode;
 
-use ustack_selftest::{sysctl, tracefs};
+use ustack_selftest::{api, sysctl, tracefs};
 
 fn main() -> ExitCode {
-    let suites = [walk::tests(), life::tests(), ftrace::tests(), real::tests()];
+    let suites = [
+        api::tests(),
+        walk::tests(),
+        life::tests(),
+        ftrace::tests(),
+        real::tests(),
+    ];
     let sysctls = [
         sysctl::METHODS,
         sysctl::PERF_MAX_STACK,

@@ -11,8 +11,8 @@
 #include "script.h"
 
 /* The tracer that is to request, once, at the next such occasion. */
-static struct tracer *for_nmi, *for_irq, *for_kthread, *for_scheduler, *for_worker, *for_dead;
-static pid_t scheduler_tid, dead_tid;
+static struct tracer *for_nmi, *for_irq, *for_kthread, *for_scheduler, *for_worker, *for_exit;
+static pid_t scheduler_tid, exit_tid;
 
 static struct tracer *for_syscall;
 static pid_t syscall_process;
@@ -84,8 +84,6 @@ static void on_switch(void *unused, bool preempt, struct task_struct *prev,
 {
 	if (prev->pid == READ_ONCE(scheduler_tid))
 		fire(&for_scheduler);
-	if (prev->pid == READ_ONCE(dead_tid) && prev_state == TASK_DEAD)
-		fire(&for_dead);
 	if (prev->flags & PF_USER_WORKER)
 		fire(&for_worker);
 }
@@ -105,10 +103,16 @@ int request_in_worker(struct tracer *tracer, long unused)
 	return 0;
 }
 
-int request_when_dead(struct tracer *tracer, long unused)
+static void on_exit(void *unused, struct task_struct *task, bool group_dead)
 {
-	WRITE_ONCE(dead_tid, current->pid);
-	WRITE_ONCE(for_dead, tracer);
+	if (task->pid == READ_ONCE(exit_tid))
+		fire(&for_exit);
+}
+
+int request_in_exit(struct tracer *tracer, long unused)
+{
+	WRITE_ONCE(exit_tid, current->pid);
+	WRITE_ONCE(for_exit, tracer);
 	return 0;
 }
 
@@ -174,6 +178,7 @@ int request_with_nmi_inside(struct tracer *outer, struct tracer *inner, long ins
 
 static struct hook hooks[] = {
 	{ "sched_switch", on_switch },
+	{ "sched_process_exit", on_exit },
 	{ "sys_enter", on_syscall },
 	{}
 };

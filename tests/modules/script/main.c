@@ -163,7 +163,7 @@ static const struct verb {
 	{ "in-kthread", request_in_kthread },
 	{ "in-worker", request_in_worker },
 	{ "in-syscall", request_in_syscall },
-	{ "when-dead", request_when_dead },
+	{ "in-exit", request_in_exit },
 	{ "nmi-tracer", do_nmi_tracer },
 	{ "interrupted", do_interrupted },
 	{ "hold", do_hold },
@@ -258,6 +258,8 @@ static ssize_t run_write(struct file *file, const char __user *text, size_t size
 
 static const struct file_operations run_fops = {
 	.owner = THIS_MODULE,
+	/* No file position, whose lock would let only one thread write at a time. */
+	.open = stream_open,
 	.write = run_write,
 };
 

@@ -34,7 +34,7 @@ int request_in_irq(struct tracer *tracer, long unused);
 int request_in_scheduler(struct tracer *tracer, long unused);
 int request_in_kthread(struct tracer *tracer, long unused);
 int request_in_worker(struct tracer *tracer, long unused);
-int request_when_dead(struct tracer *tracer, long unused);
+int request_in_exit(struct tracer *tracer, long unused);
 int request_in_syscall(struct tracer *tracer, long number);
 int request_with_nmi_inside(struct tracer *outer, struct tracer *inner, long instructions);
 
