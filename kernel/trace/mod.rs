@@ -80,13 +80,8 @@ impl Namer<'_> {
     /// Returns the ID's size, which is 0 if the file has none or this stack has shown it.
     fn read_build_id(&mut self, file: &File) -> usize {
         let facts = file.describe();
-        if !facts.page_cache
-            || self
-                .known_files
-                .iter()
-                .take(self.known_count)
-                .any(|known| *known == facts.identity)
-        {
+        let known = self.known_files.get(..self.known_count).unwrap_or_default();
+        if !facts.page_cache || known.contains(&facts.identity) {
             return 0;
         }
         if let Some(free) = self.known_files.get_mut(self.known_count) {
@@ -121,10 +116,10 @@ fn add_frames(task: &Current, frames: &[u64], scratch: &mut [u8], text: &mut Tex
         known_files: Default::default(),
         known_count: 0,
     };
+    let mut is_return = false;
     frames
         .iter()
-        .enumerate()
-        .all(|(depth, address)| text.frame(namer.place(*address, depth != 0)))
+        .all(|address| text.frame(namer.place(*address, core::mem::replace(&mut is_return, true))))
 }
 
 /// A deeper stack seldom fits with a path on each line, so that is not tried.

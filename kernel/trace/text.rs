@@ -54,7 +54,10 @@ impl Writer<'_> {
 
     fn repeat(&mut self, (start, len): (usize, usize)) {
         if let Some((written, free)) = self.buffer.split_at_mut_checked(self.len) {
-            for (to, from) in free.iter_mut().zip(written.iter().skip(start).take(len)) {
+            let original = written
+                .get(start..start.saturating_add(len))
+                .unwrap_or_default();
+            for (to, from) in free.iter_mut().zip(original) {
                 *to = *from;
             }
         }
@@ -71,7 +74,8 @@ impl Writer<'_> {
 
     fn hex(&mut self, value: u64) {
         self.bytes(b"0x");
-        for digit in (0..=(value | 1).ilog2() / 4).rev() {
+        let digits = 16u32.wrapping_sub((value | 1).leading_zeros() / 4);
+        for digit in (0..digits).rev() {
             self.digit(value.wrapping_shr(digit.wrapping_mul(4)));
         }
     }
@@ -82,14 +86,17 @@ impl Writer<'_> {
         if skipped != 0 {
             self.bytes(b"...");
         }
-        for (at, &byte) in path.iter().enumerate().skip(skipped) {
+        let mut rest = path.get(skipped..).unwrap_or_default();
+        while let [byte, after @ ..] = rest {
+            let byte = *byte;
             // An entry leaves a path out by starting with `+`.
-            let ambiguous = byte == b'\\' || byte == b'+' && at == 0;
+            let ambiguous = byte == b'\\' || byte == b'+' && rest.len() == path.len();
             // The lead byte of a UTF-8 C1 control or line separator.
             let wide_control = matches!(
-                path.get(at..),
-                Some([0xc2, 0x80..=0x9f, ..] | [0xe2, 0x80, 0xa8 | 0xa9, ..])
+                rest,
+                [0xc2, 0x80..=0x9f, ..] | [0xe2, 0x80, 0xa8 | 0xa9, ..]
             );
+            rest = after;
             if !byte.is_ascii_control() && !ambiguous && !wide_control {
                 self.byte(byte);
                 continue;

@@ -4,6 +4,8 @@
 //!
 //! To follow a request, read `c_api`, `task`, `walk` and then `process`.
 
+#[cfg_attr(CONFIG_X86_64, path = "arch_x86.rs")]
+mod arch;
 mod c_api;
 mod memory;
 mod process;

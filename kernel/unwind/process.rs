@@ -35,25 +35,28 @@ impl Waits {
 /// Page faults are disabled while it exists, so an access to user memory cannot wait.
 pub(super) struct Stopped<'a> {
     task: &'a Current,
-    pub(super) facts: bindings::unwind_shim_task,
+    pub(super) facts: &'a bindings::unwind_shim_task,
     waits: Waits,
 }
 
-impl<'a> Stopped<'a> {
-    /// `None` if the task has not been in user space yet.
-    #[inline]
-    pub(super) fn new(task: &'a Current) -> Option<Self> {
+impl Stopped<'_> {
+    /// Runs `walk`, unless the task has not been in user space yet.
+    #[inline(always)]
+    pub(super) fn with<R>(task: &Current, walk: impl FnOnce(&Stopped<'_>) -> R) -> Option<R> {
         let mut facts = MaybeUninit::uninit();
         // SAFETY: A `Current` has an mm, and `facts` is valid for writes.
         if !unsafe { bindings::unwind_shim_walk_begin(facts.as_mut_ptr()) } {
             return None;
         }
         // SAFETY: The shim filled it, as it returned true.
-        let facts = unsafe { facts.assume_init() };
+        let facts = unsafe { facts.assume_init_ref() };
         // A task that can no longer be killed must not wait for anything.
         let waits = Waits(Cell::new(if facts.killable { MAX_WAITS } else { 0 }));
         // INVARIANT: The shim disabled page faults.
-        Some(Self { task, facts, waits })
+        let result = walk(&Stopped { task, facts, waits });
+        // SAFETY: Pairs with the `unwind_shim_walk_begin` above.
+        unsafe { bindings::unwind_shim_walk_end() };
+        Some(result)
     }
 
     fn vma(&self, address: u64) -> Result<Option<Vma>, Busy> {
@@ -92,13 +95,6 @@ impl<'a> Stopped<'a> {
     }
 }
 
-impl Drop for Stopped<'_> {
-    fn drop(&mut self) {
-        // SAFETY: Pairs with the `unwind_shim_walk_begin` of `new`, in the same task.
-        unsafe { bindings::unwind_shim_walk_end() }
-    }
-}
-
 impl Memory for &Stopped<'_> {
     #[inline(always)]
     fn peek(&self, arch: Arch, address: u64) -> u64 {
@@ -116,9 +112,11 @@ impl Memory for &Stopped<'_> {
             Arch::X86_64 => bindings::unwind_shim_pair64,
             Arch::I386 => bindings::unwind_shim_pair32,
         };
-        // SAFETY: Page faults are disabled, and the shim confines the addresses to user space.
-        let words = unsafe { peek(first as usize, second as usize) };
-        (words.first as u64, words.second as u64)
+        let gap = first.wrapping_sub(second) % 512;
+        // SAFETY: Page faults are disabled, the shim confines the address to user space, and the
+        // gap is small enough.
+        let words = unsafe { peek(second as usize, gap as usize) };
+        (words.upper as u64, words.lower as u64)
     }
 
     #[inline]

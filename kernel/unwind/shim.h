@@ -51,15 +51,18 @@ void unwind_shim_wait_for_callbacks(void);
 void unwind_shim_forget_in_every_task(int slot);
 
 struct unwind_shim_pair {
-	unsigned long first;
-	unsigned long second;
+	unsigned long upper;
+	unsigned long lower;
 };
 
-/* Only between walk_begin and walk_end. They give 0 instead of faulting. */
+/*
+ * Only between walk_begin and walk_end. They give 0 instead of faulting. A pair
+ * is the words at @address and @gap bytes above, which must be less than 512.
+ */
 unsigned long unwind_shim_peek64(unsigned long address);
 unsigned long unwind_shim_peek32(unsigned long address);
-struct unwind_shim_pair unwind_shim_pair64(unsigned long first, unsigned long second);
-struct unwind_shim_pair unwind_shim_pair32(unsigned long first, unsigned long second);
+struct unwind_shim_pair unwind_shim_pair64(unsigned long address, unsigned long gap);
+struct unwind_shim_pair unwind_shim_pair32(unsigned long address, unsigned long gap);
 bool unwind_shim_read(unsigned long address, unsigned int size, u64 *value);
 unsigned long unwind_shim_probed_return(unsigned long slot);
 

@@ -28,9 +28,8 @@ bool unwind_shim_walk_begin(struct unwind_shim_task *task)
 	if (current->utask) {
 		task->ip = uprobe_get_trap_addr(regs);
 		task->at_entry = unwind_user_at_function_start(regs);
+		task->return_probe = uprobe_get_trampoline_vaddr();
 	}
-	/* Not only with a utask: another thread can pass the address on. */
-	task->return_probe = uprobe_get_trampoline_vaddr();
 #endif
 	pagefault_disable();
 	return true;
@@ -41,10 +40,8 @@ void unwind_shim_walk_end(void)
 	pagefault_enable();
 }
 
-static __always_inline bool load(unsigned long address, unsigned int size, unsigned long *value)
+static __always_inline bool load(void __user *from, unsigned int size, unsigned long *value)
 {
-	void __user *from = mask_user_address((void __user *)address);
-
 	switch (size) {
 	case 1:
 		unsafe_get_user(*value, (u8 __user *)from, fault);
@@ -65,22 +62,23 @@ fault:
 
 static __always_inline unsigned long peek(unsigned long address, unsigned int size)
 {
+	void __user *from = masked_user_access_begin((void __user *)address);
 	unsigned long value;
 
-	__uaccess_begin();
-	if (unlikely(!load(address, size, &value)))
+	if (unlikely(!load(from, size, &value)))
 		value = 0;
 	user_access_end();
 	return value;
 }
 
 static __always_inline struct unwind_shim_pair
-pair(unsigned long first, unsigned long second, unsigned int size)
+pair(unsigned long address, unsigned long gap, unsigned int size)
 {
+	void __user *from = masked_user_access_begin((void __user *)address);
 	struct unwind_shim_pair words;
 
-	__uaccess_begin();
-	if (unlikely(!load(first, size, &words.first) || !load(second, size, &words.second)))
+	/* The guard page above user space is wider than the gap. */
+	if (unlikely(!load(from, size, &words.lower) || !load(from + gap, size, &words.upper)))
 		words = (struct unwind_shim_pair){};
 	user_access_end();
 	return words;
@@ -96,23 +94,22 @@ notrace unsigned long unwind_shim_peek32(unsigned long address)
 	return peek(address, 4);
 }
 
-notrace struct unwind_shim_pair unwind_shim_pair64(unsigned long first, unsigned long second)
+notrace struct unwind_shim_pair unwind_shim_pair64(unsigned long address, unsigned long gap)
 {
-	return pair(first, second, 8);
+	return pair(address, gap, 8);
 }
 
-notrace struct unwind_shim_pair unwind_shim_pair32(unsigned long first, unsigned long second)
+notrace struct unwind_shim_pair unwind_shim_pair32(unsigned long address, unsigned long gap)
 {
-	return pair(first, second, 4);
+	return pair(address, gap, 4);
 }
 
 notrace bool unwind_shim_read(unsigned long address, unsigned int size, u64 *value)
 {
+	void __user *from = masked_user_access_begin((void __user *)address);
 	unsigned long loaded = 0;
-	bool done;
+	bool done = load(from, size, &loaded);
 
-	__uaccess_begin();
-	done = load(address, size, &loaded);
 	user_access_end();
 	*value = loaded;
 	return done;

@@ -131,22 +131,29 @@ impl<'a, S: Storage> Cache<'a, S> {
     /// cannot tell.
     #[inline]
     pub fn open(storage: &'a S, methods: Methods, version: impl Fn() -> Option<u32>) -> Self {
-        let slots = storage.slots();
-        let stamp = |version: u64| version << METHODS_BITS | methods.bits();
         let cache = Self { storage, methods };
-        if version().is_some_and(|version| slots.stamp.load() == stamp(version.into())) {
-            return cache;
+        if version().is_none_or(|version| cache.slots().stamp.load() != cache.stamp(version.into()))
+        {
+            cache.suspend_all(version);
         }
-        storage.locked(|records| {
+        cache
+    }
+
+    fn stamp(self, version: u64) -> u64 {
+        version << METHODS_BITS | self.methods.bits()
+    }
+
+    #[inline(never)]
+    fn suspend_all(self, version: impl Fn() -> Option<u32>) {
+        self.storage.locked(|records| {
             // Read again under the lock, so that the stamp never goes back.
             let version = version().map_or(u64::MAX, u64::from);
-            slots.suspend(records.len() as u8);
-            if !cache.methods_current() && !records.is_empty() {
-                cache.flush(records);
+            self.slots().suspend(records.len() as u8);
+            if !self.methods_current() && !records.is_empty() {
+                self.flush(records);
             }
-            slots.stamp.store(stamp(version));
+            self.slots().stamp.store(self.stamp(version));
         });
-        cache
     }
 
     /// The lock-free part.

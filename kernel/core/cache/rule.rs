@@ -13,13 +13,13 @@ const GUESS: u32 = 1 << 14;
 const FROM_FP: u32 = 1 << 15;
 const SIZE_SHIFT: u32 = 16;
 /// The return address's own slot, which no saved frame pointer can share.
-const FP_UNCHANGED: u32 = 1;
+const FP_UNCHANGED: u32 = 0;
 
 /// A step that needs only the stack and frame pointers. With `w` the word size:
 ///
 /// ```text
 /// cfa = (sp or fp) + size * w        sp' = cfa
-/// ip' = *(cfa - w)                   fp' = fp or *(cfa - slot * w)
+/// ip' = *(cfa - w)                   fp' = fp or *(cfa - w - slot * w)
 /// ```
 ///
 /// A rule that ends the walk has `cfa = sp`, so the warm loop's check that the stack grows
@@ -35,12 +35,12 @@ impl Rule {
     /// No method that is turned on covers this code.
     pub const NONE: Self = Self(3 << SLOT_SHIFT);
     /// No table covers this code; assume that it keeps a frame pointer.
-    pub const FRAME_POINTER: Self = Self(2 << SIZE_SHIFT | FROM_FP | GUESS | 2 << SLOT_SHIFT);
+    pub const FRAME_POINTER: Self = Self(2 << SIZE_SHIFT | FROM_FP | GUESS | 1 << SLOT_SHIFT);
 
     /// No table covers this code, but it has pushed `words` words since its call, the first being
     /// the frame pointer if `fp_pushed`.
     pub fn guess(words: u8, fp_pushed: bool) -> Self {
-        let slot = if fp_pushed { 2 } else { FP_UNCHANGED };
+        let slot = if fp_pushed { 1 } else { FP_UNCHANGED };
         Self(u32::from(words).wrapping_add(1) << SIZE_SHIFT | GUESS | slot << SLOT_SHIFT)
     }
 
@@ -71,7 +71,8 @@ impl Rule {
         let slot = match column(arch.fp())? {
             Register::Same => FP_UNCHANGED,
             Register::AtCfa(offset) => {
-                words(offset.checked_neg()?).filter(|slot| (2..=SLOT_MAX).contains(slot))?
+                let slot = words(offset.checked_neg()?)?.checked_sub(1);
+                slot.filter(|slot| (1..=SLOT_MAX).contains(slot))?
             }
             _ => return None,
         };
@@ -104,7 +105,7 @@ impl Rule {
     /// Where the caller's frame pointer is, unless it is unchanged.
     #[inline(always)]
     pub fn saved_fp(self, arch: Arch, cfa: u64) -> Option<u64> {
-        let slot = self.0 >> SLOT_SHIFT & SLOT_MAX;
-        (slot != FP_UNCHANGED).then(|| cfa.wrapping_sub(u64::from(slot).wrapping_mul(arch.word())))
+        let gap = u64::from(self.0 >> SLOT_SHIFT & SLOT_MAX).wrapping_mul(arch.word());
+        (gap != 0).then(|| cfa.wrapping_sub(arch.word()).wrapping_sub(gap))
     }
 }

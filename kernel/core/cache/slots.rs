@@ -18,8 +18,9 @@ const RETURN_SLOTS: usize = 4096;
 const INTERRUPTED_SLOTS: usize = 512;
 /// An address may be in any slot of its aligned group, but is looked for in its own first.
 const WAYS: usize = 4;
-/// A start that puts every address outside of user space.
-const SUSPENDED: u64 = 0xdead << 48;
+/// A start that nothing matches. Real ones are page-aligned, so an address that is this far from
+/// one is looked for in another group.
+const SUSPENDED: u64 = 0xdead << 48 | 0x100;
 
 /// An address of code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,10 +16,15 @@ mod walker;
 mod warm;
 
 pub use process::{Mapped, Memory, Process};
-pub use registers::{Frame, Registers};
+pub use registers::{Frame, Registers, Top};
 pub use switches::MAX_STACK_SWITCHES;
 
-use super::{arch::Arch, cache::Storage, end::End, methods::Methods};
+use super::{
+    arch::Arch,
+    cache::{Cache, Storage},
+    end::End,
+    methods::Methods,
+};
 
 /// The work of one walk, in [`Budget`](super::table::Budget) units.
 pub const WALK_BUDGET: u32 = 250_000;
@@ -43,14 +48,27 @@ pub struct Walk {
 
 /// Writes the addresses of the stack into `frames`, innermost first, by tables and, where they
 /// end, the frame pointer. Without `storage` it gives the same frames, more slowly.
+#[inline(always)]
 pub fn by_tables<P: Process, S: Storage>(
     process: &P,
     storage: Option<&S>,
     methods: Methods,
-    registers: &Registers,
+    registers: &impl Top,
     frames: &mut [u64],
 ) -> Walk {
-    walker::Walker::new(process, storage, methods, registers, frames).run()
+    let cache = storage.map(|storage| Cache::open(storage, methods, || process.layout_version()));
+    let (arch, top) = (registers.arch(), registers.frame());
+    let run = cache.and_then(|cache| warm::from_top(cache.slots(), process, arch, top, frames));
+    if let Some(warm::Run { count, next: None }) = run {
+        return Walk {
+            frames: count,
+            end: End::Outermost,
+            hits: count,
+            misses: 0,
+            spent: 0,
+        };
+    }
+    walker::finish(process, cache, methods, registers, frames, run)
 }
 
 /// Writes the addresses of the stack into `frames` by the frame pointer alone. `at_entry` says
@@ -58,7 +76,7 @@ pub fn by_tables<P: Process, S: Storage>(
 #[inline(never)]
 pub fn by_frame_pointer(
     memory: &impl Memory,
-    registers: &Registers,
+    registers: &impl Top,
     at_entry: bool,
     frames: &mut [u64],
 ) -> Walk {

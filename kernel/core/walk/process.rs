@@ -13,7 +13,8 @@ pub trait Memory {
     /// The word at `address`, or 0 if it is not in memory now. Never waits.
     fn peek(&self, arch: Arch, address: u64) -> u64;
 
-    /// Two words at the price of one access. The first is 0 if either is not in memory now.
+    /// Two words at the price of one access; `second` is less than 512 bytes below `first`. The
+    /// first is 0 if either is not in memory now.
     fn peek_pair(&self, arch: Arch, first: u64, second: u64) -> (u64, u64);
 
     /// The `size` bytes (1, 2, 4 or 8) at `address`, which may have to be paged in.

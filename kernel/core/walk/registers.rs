@@ -4,6 +4,32 @@
 
 use super::super::arch::{Arch, COLUMNS};
 
+/// The registers of the stopped task. Most walks need only three, so the rest are left in place.
+pub trait Top {
+    /// The instruction set.
+    fn arch(&self) -> Arch;
+
+    /// The three registers that most steps need, cut to the size of an address.
+    fn frame(&self) -> Frame;
+
+    /// All of them.
+    fn registers(&self) -> Registers;
+}
+
+impl Top for Registers {
+    fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    fn frame(&self) -> Frame {
+        Registers::frame(self)
+    }
+
+    fn registers(&self) -> Registers {
+        self.clone()
+    }
+}
+
 /// Register values by DWARF number.
 #[derive(Clone, Debug)]
 pub struct Registers {
@@ -28,6 +54,7 @@ impl Registers {
     }
 
     /// A register's value, if it is known.
+    #[inline(always)]
     pub fn get(&self, number: u8) -> Option<u64> {
         let value = self.values.get(usize::from(number))?;
         (number <= self.arch.ip() && self.known & bit(number) != 0)
@@ -43,6 +70,7 @@ impl Registers {
     }
 
     /// The three registers that most steps need.
+    #[inline(always)]
     pub fn frame(&self) -> Frame {
         let get = |number| self.get(number).unwrap_or(Frame::LOST);
         Frame {

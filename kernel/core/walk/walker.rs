@@ -12,7 +12,7 @@ use super::{
     module::{Context, Module},
     process::Process,
     recover::{self, Failure},
-    registers::{Frame, Registers},
+    registers::{Frame, Registers, Top},
     resolve::Resolved,
     switches::Switches,
     warm, Walk, WALK_BUDGET,
@@ -41,12 +41,12 @@ enum Arrival {
     ByWarmLoop,
 }
 
-pub(super) struct Walker<'a, P: Process, S: Storage> {
+struct Walker<'a, P: Process, S: Storage, T> {
     process: &'a P,
     context: Context<'a, S>,
     /// The mapping last opened; neighbouring frames are mostly in the same one.
     module: Option<Module<P::File, S>>,
-    top: &'a Registers,
+    top: &'a T,
     frames: &'a mut [u64],
     depth: usize,
     frame: Frame,
@@ -60,48 +60,49 @@ pub(super) struct Walker<'a, P: Process, S: Storage> {
     misses: usize,
 }
 
-impl<'a, P: Process, S: Storage> Walker<'a, P, S> {
-    #[inline(always)]
-    pub(super) fn new(
-        process: &'a P,
-        storage: Option<&'a S>,
-        methods: Methods,
-        top: &'a Registers,
-        frames: &'a mut [u64],
-    ) -> Self {
-        let context = Context {
-            arch: top.arch(),
-            methods,
-            cache: storage
-                .map(|storage| Cache::open(storage, methods, || process.layout_version())),
-            budget: Budget::new(WALK_BUDGET),
-            may_build_index: true,
-            prefer_eh_frame: false,
-        };
-        Self {
-            process,
-            context,
-            module: None,
-            top,
-            frames,
-            depth: 0,
-            frame: top.frame(),
-            arrival: Arrival::Interrupted,
-            registers: None,
-            tracked_depth: 0,
-            switches: None,
-            hits: 0,
-            misses: 0,
-        }
-    }
+/// Walks on from where the cached rules ended, or from the top.
+#[inline(never)]
+pub(super) fn finish<P: Process, S: Storage>(
+    process: &P,
+    cache: Option<Cache<'_, S>>,
+    methods: Methods,
+    top: &impl Top,
+    frames: &mut [u64],
+    warm: Option<warm::Run>,
+) -> Walk {
+    let context = Context {
+        arch: top.arch(),
+        methods,
+        cache,
+        budget: Budget::new(WALK_BUDGET),
+        may_build_index: true,
+        prefer_eh_frame: false,
+    };
+    let mut walker = Walker {
+        process,
+        context,
+        module: None,
+        top,
+        frames,
+        depth: 0,
+        frame: top.frame(),
+        arrival: Arrival::Interrupted,
+        registers: None,
+        tracked_depth: 0,
+        switches: None,
+        hits: 0,
+        misses: 0,
+    };
+    let outcome = walker.take(warm);
+    walker.run(outcome)
+}
 
-    #[inline(always)]
-    pub(super) fn run(&mut self) -> Walk {
+impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
+    fn run(&mut self, mut outcome: Result<(), Failure>) -> Walk {
         // Frames that are written stay true when the walk starts again.
         let mut proven = 0;
         let end = loop {
-            self.run_warm();
-            match self.step() {
+            match outcome {
                 Ok(()) => {}
                 Err(Failure::Untracked) if self.depth > self.tracked_depth.max(1) => {
                     proven = self.depth;
@@ -110,6 +111,7 @@ impl<'a, P: Process, S: Storage> Walker<'a, P, S> {
                 Err(Failure::Untracked) => break End::NoRule,
                 Err(Failure::End(end)) => break end,
             }
+            outcome = self.step().and_then(|()| self.run_warm());
         };
         Walk {
             frames: if end == End::Budget {
@@ -143,26 +145,36 @@ impl<'a, P: Process, S: Storage> Walker<'a, P, S> {
         self.depth < self.tracked_depth
     }
 
-    #[inline(always)]
-    fn run_warm(&mut self) {
-        if matches!(
+    fn run_warm(&mut self) -> Result<(), Failure> {
+        let needs_care = matches!(
             self.arrival,
             Arrival::Interrupted | Arrival::ByGuessedSwitch
-        ) || self.tracking()
-        {
-            return;
-        }
-        let (Some(cache), Some(free)) = (self.context.cache, self.frames.get_mut(self.depth..))
-        else {
-            return;
+        );
+        let cache = self
+            .context
+            .cache
+            .filter(|_| !needs_care && !self.tracking());
+        let (Some(cache), Some(free)) = (cache, self.frames.get_mut(self.depth..)) else {
+            return Ok(());
         };
-        let slots = cache.slots();
-        let run = || warm::run(slots, self.process, self.context.arch, self.frame, free);
-        if let Some((frame, count @ 1..)) = slots.consistently(run) {
-            self.arrive(frame, Arrival::ByWarmLoop);
-            self.depth = self.depth.wrapping_add(count);
-            self.hits = self.hits.wrapping_add(count);
-        }
+        let run = warm::from_return(
+            cache.slots(),
+            self.process,
+            self.context.arch,
+            self.frame,
+            free,
+        );
+        self.take(run)
+    }
+
+    fn take(&mut self, run: Option<warm::Run>) -> Result<(), Failure> {
+        let Some(run) = run.filter(|run| run.count != 0) else {
+            return Ok(());
+        };
+        self.depth = self.depth.wrapping_add(run.count);
+        self.hits = self.hits.wrapping_add(run.count);
+        self.arrive(run.next.ok_or(End::Outermost)?, Arrival::ByWarmLoop);
+        Ok(())
     }
 
     fn arrive(&mut self, frame: Frame, arrival: Arrival) {
@@ -171,7 +183,6 @@ impl<'a, P: Process, S: Storage> Walker<'a, P, S> {
         self.registers = None;
     }
 
-    #[inline(always)]
     fn cached(&self, code: Code) -> Option<Rule> {
         let slots = self.context.cache?.slots();
         // An empty slot matches address 0.
@@ -181,7 +192,6 @@ impl<'a, P: Process, S: Storage> Walker<'a, P, S> {
     }
 
     /// Writes the frame that the walk is at, and moves to its caller.
-    #[inline(always)]
     fn step(&mut self) -> Result<(), Failure> {
         self.context.budget.spend(STEP_COST)?;
         let tracking = self.tracking();
@@ -305,7 +315,7 @@ impl<'a, P: Process, S: Storage> Walker<'a, P, S> {
     fn follow_row(&mut self, row: &Row) -> Result<(), Failure> {
         let registers = match self.registers.take() {
             Some(registers) => registers,
-            None if self.depth == 1 => self.top.clone(),
+            None if self.depth == 1 => self.top.registers(),
             None => Registers::of(self.context.arch, self.frame),
         };
         let all_tracked = self.depth <= self.tracked_depth.max(1);

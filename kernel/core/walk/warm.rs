@@ -5,64 +5,120 @@
 use super::{
     super::{
         arch::Arch,
-        cache::{Code, Slots},
+        cache::{Code, Rule, Slots},
         word::Word,
     },
     process::Memory,
     registers::Frame,
 };
 
-/// Follows cached rules from `frame`, whose `ip` is a return address, and writes each address that
-/// it steps past. Stops before anything unusual, and returns that frame and the count written.
-pub(super) fn run(
+/// How far cached rules went.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    /// How many frames were written.
+    pub(super) count: usize,
+    /// The first frame that was not, unless the last one written is the outermost.
+    pub(super) next: Option<Frame>,
+}
+
+/// Follows cached rules from the task's top frame, and stops before anything unusual.
+#[inline(always)]
+pub(super) fn from_top(
+    slots: &Slots<impl Word>,
+    memory: &impl Memory,
+    arch: Arch,
+    top: Frame,
+    frames: &mut [u64],
+) -> Option<Run> {
+    let (first, rest) = frames.split_first_mut()?;
+    slots.consistently(|| {
+        let rule = slots.find(Code::Interrupted(top.ip))?;
+        let cfa = rule.cfa(arch, top.sp, top.fp);
+        // A guess about the top frame is checked against the stack each time.
+        if cfa <= top.sp || rule.is_guess() {
+            return None;
+        }
+        let caller = peek_caller(memory, arch, rule, cfa, top.fp)?;
+        *first = top.ip;
+        let run = run(slots, memory, arch, caller, rest);
+        Some(Run {
+            count: run.count.wrapping_add(1),
+            ..run
+        })
+    })?
+}
+
+/// Follows cached rules from `frame`, whose `ip` is a return address.
+pub(super) fn from_return(
     slots: &Slots<impl Word>,
     memory: &impl Memory,
     arch: Arch,
     frame: Frame,
     frames: &mut [u64],
-) -> (Frame, usize) {
+) -> Option<Run> {
+    slots.consistently(|| run(slots, memory, arch, frame, frames))
+}
+
+#[inline(always)]
+fn peek_caller(memory: &impl Memory, arch: Arch, rule: Rule, cfa: u64, fp: u64) -> Option<Frame> {
+    let slot = cfa.wrapping_sub(arch.word());
+    let (ip, fp) = match rule.saved_fp(arch, cfa) {
+        Some(saved) => memory.peek_pair(arch, slot, saved),
+        None => (memory.peek(arch, slot), fp),
+    };
+    (ip != 0).then_some(Frame { ip, sp: cfa, fp })
+}
+
+#[inline(always)]
+fn run(
+    slots: &Slots<impl Word>,
+    memory: &impl Memory,
+    arch: Arch,
+    frame: Frame,
+    frames: &mut [u64],
+) -> Run {
+    let Frame { ip, sp, fp } = frame;
     match arch {
-        Arch::X86_64 => run_for::<true>(slots, memory, frame, frames),
-        Arch::I386 => run_for::<false>(slots, memory, frame, frames),
+        Arch::X86_64 => run_for::<true>(slots, memory, (ip, sp), fp, frames),
+        Arch::I386 => run_for::<false>(slots, memory, (ip, sp), fp, frames),
     }
 }
 
-// Out of line and specialised, so that its values stay in registers.
+// Out of line, specialised and given plain numbers, so that its values stay in registers.
 #[inline(never)]
 fn run_for<const WIDE: bool>(
     slots: &Slots<impl Word>,
     memory: &impl Memory,
-    frame: Frame,
+    (mut ip, mut sp): (u64, u64),
+    mut fp: u64,
     frames: &mut [u64],
-) -> (Frame, usize) {
+) -> Run {
     let arch = if WIDE { Arch::X86_64 } else { Arch::I386 };
-    let Frame {
-        mut ip,
-        mut sp,
-        mut fp,
-    } = frame;
     let capacity = frames.len();
     let mut free = frames;
     while let [next, ..] = free {
         let Some(rule) = slots.find(Code::Return(ip)) else {
             break;
         };
+        *next = ip;
         let cfa = rule.cfa(arch, sp, fp);
         if cfa <= sp {
-            break;
+            if rule != Rule::OUTERMOST {
+                break;
+            }
+            let count = capacity.wrapping_sub(free.len()).wrapping_add(1);
+            return Run { count, next: None };
         }
-        *next = ip;
-        let slot = cfa.wrapping_sub(arch.word());
-        let (caller, caller_fp) = match rule.saved_fp(arch, cfa) {
-            Some(saved) => memory.peek_pair(arch, slot, saved),
-            None => (memory.peek(arch, slot), fp),
-        };
-        if caller == 0 {
+        let Some(caller) = peek_caller(memory, arch, rule, cfa, fp) else {
+            // Read back, so that no register has to keep it across the call.
             ip = *next;
             break;
-        }
-        (ip, sp, fp) = (caller, cfa, caller_fp);
+        };
+        Frame { ip, sp, fp } = caller;
         free = free.get_mut(1..).unwrap_or_default();
     }
-    (Frame { ip, sp, fp }, capacity.wrapping_sub(free.len()))
+    Run {
+        count: capacity.wrapping_sub(free.len()),
+        next: Some(Frame { ip, sp, fp }),
+    }
 }
