@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT
+//! Looks at samples function by function.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use crate::snapshot::Section;
+use crate::symbols::{LabelId, LabelKind, Namer};
+use crate::Session;
+
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub label: LabelId,
+    /// The weight of samples in the function itself.
+    pub own: u64,
+    /// The weight of samples in it or in what it called. Recursion counts once.
+    pub total: u64,
+}
+
+/// Every function on the stacks of `section`, by falling own weight.
+pub fn all(section: &Section, namer: &Namer) -> Vec<Function> {
+    let mut functions = FxHashMap::<LabelId, (Function, usize)>::default();
+    for (index, row) in section.rows.iter().enumerate() {
+        for (depth, &label) in row.path.iter().rev().enumerate() {
+            let (function, last_row) = functions.entry(label).or_insert((
+                Function {
+                    label,
+                    own: 0,
+                    total: 0,
+                },
+                usize::MAX,
+            ));
+            if depth == 0 {
+                function.own = function.own.saturating_add(row.stat.total);
+            }
+            if std::mem::replace(last_row, index) != index {
+                function.total = function.total.saturating_add(row.stat.total);
+            }
+        }
+    }
+    let mut functions: Vec<_> = functions
+        .into_values()
+        .map(|(function, _)| function)
+        .collect();
+    functions.sort_by_key(|function| {
+        (
+            Reverse((function.own, function.total)),
+            &namer[function.label],
+        )
+    });
+    functions
+}
+
+/// Who called `function`, heaviest first. The weights add up to its total.
+pub fn callers(section: &Section, namer: &mut Namer, function: LabelId) -> Vec<(LabelId, u64)> {
+    let nobody = namer.label("[outermost]", "", LabelKind::Gap);
+    let mut callers = FxHashMap::<LabelId, u64>::default();
+    for row in &section.rows {
+        if let Some(depth) = row.path.iter().rposition(|&label| label == function) {
+            let weight = callers
+                .entry(row.path[..depth].last().copied().unwrap_or(nobody))
+                .or_default();
+            *weight = weight.saturating_add(row.stat.total);
+        }
+    }
+    let mut callers: Vec<_> = callers.into_iter().collect();
+    callers.sort_by_key(|&(label, weight)| (Reverse(weight), &namer[label]));
+    callers
+}
+
+/// A sampled instruction.
+pub struct Address {
+    /// As a disassembler shows it.
+    pub address: u64,
+    /// From the start of the function.
+    pub offset: u64,
+    pub weight: u64,
+}
+
+/// Where in `function` the samples of `event` fell, heaviest first.
+pub fn addresses(
+    session: &Session,
+    namer: &mut Namer,
+    event: &str,
+    function: LabelId,
+) -> Vec<Address> {
+    let mut weights = FxHashMap::<(u64, u64), u64>::default();
+    for (context, stat) in session
+        .counts()
+        .filter(|(context, _)| session.events[context.event as usize].name == event)
+    {
+        let leaf = namer
+            .leaf(&session.tables, context)
+            .filter(|leaf| leaf.label == function);
+        if let Some(place) = leaf.and_then(|leaf| leaf.place) {
+            let weight = weights.entry(place).or_default();
+            *weight = weight.saturating_add(stat.total);
+        }
+    }
+    let mut all: Vec<_> = weights
+        .into_iter()
+        .map(|((address, offset), weight)| Address {
+            address,
+            offset,
+            weight,
+        })
+        .collect();
+    all.sort_by_key(|one| (Reverse(one.weight), one.address));
+    all
+}

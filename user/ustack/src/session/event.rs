@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT
+//! The events of a recording, and what their samples are used for.
+
+use super::Mode;
+use crate::perf::record::Layout;
+use crate::perf::tracepoint::Format;
+
+#[derive(Clone, Debug, Default)]
+pub struct Event {
+    pub name: String,
+    pub layout: Layout,
+    pub format: Option<Format>,
+    /// Its samples ask for user stacks.
+    pub user_stacks: bool,
+    /// It asks for them to be deferred.
+    pub defers: bool,
+    /// It fires each time a thread leaves its CPU.
+    pub marks_switches: bool,
+}
+
+pub(super) enum Role {
+    Ignored,
+    Counted,
+    WalkEnd,
+    SwitchOut,
+    LockBegin,
+    LockEnd,
+}
+
+impl Event {
+    pub fn is_tracepoint(&self, name: &str) -> bool {
+        self.format
+            .as_ref()
+            .is_some_and(|format| format.name == name)
+    }
+
+    pub(super) fn role(&self, mode: Mode) -> Role {
+        match mode {
+            _ if self.is_tracepoint("unwind_user_end") => Role::WalkEnd,
+            Mode::Count | Mode::Trace => Role::Counted,
+            Mode::OffCpu if self.marks_switches => Role::SwitchOut,
+            Mode::OffCpu if self.is_tracepoint("sched_switch") => Role::SwitchOut,
+            Mode::Locks { .. } if self.is_tracepoint("contention_begin") => Role::LockBegin,
+            Mode::Locks { .. } if self.is_tracepoint("contention_end") => Role::LockEnd,
+            _ => Role::Ignored,
+        }
+    }
+}
