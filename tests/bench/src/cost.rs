@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+//! What a deferred stack adds to a system call, through perf's ABI.
+
+use ustack_ktap::{ensure_eq, Kernel, Outcome};
+use ustack_selftest::sysctl::{self, Guard};
+
+use crate::figures::{emit, Figures};
+use crate::ladder::{least, Ladder, Output, FRAME_POINTER_EXTRA, TABLE_EXTRA};
+use crate::table::{Table, Target};
+
+/// Twelve frames for the `c` kernel. Tables find two more at the same depth, and pay for them.
+const SHALLOW: usize = 12 - FRAME_POINTER_EXTRA;
+const FURTHER: usize = 96;
+const DEEP: usize = SHALLOW + FURTHER;
+
+struct Case {
+    name: &'static str,
+    build: &'static str,
+    methods: &'static str,
+    extra_frames: usize,
+    frame_target: f64,
+}
+
+/// The `c` kernel can do only the first, and all are compared with that.
+const CASES: [Case; 3] = [
+    Case {
+        name: "frame pointers, method fp",
+        build: "ladder-fp",
+        methods: "fp",
+        extra_frames: FRAME_POINTER_EXTRA,
+        frame_target: 0.5,
+    },
+    Case {
+        name: "frame pointers, all methods",
+        build: "ladder-fp",
+        methods: "sframe eh_frame fp",
+        extra_frames: TABLE_EXTRA,
+        frame_target: 0.6,
+    },
+    Case {
+        name: "no frame pointers",
+        build: "ladder",
+        methods: "sframe eh_frame fp",
+        extra_frames: TABLE_EXTRA,
+        frame_target: 0.6,
+    },
+];
+
+pub fn measure() -> Outcome {
+    // First, as an enabled system-call event slows every task's calls.
+    emit("untraced", Ladder::start("ladder")?.cost(SHALLOW)?);
+    if Kernel::running() == Kernel::C {
+        return measure_case(&CASES[0]);
+    }
+    CASES.iter().try_for_each(|case| {
+        let _methods = Guard::set(sysctl::METHODS, case.methods)?;
+        measure_case(case)
+    })
+}
+
+fn measure_case(case: &Case) -> Outcome {
+    let Case { name, build, .. } = case;
+    let mut ladder = Ladder::start(build)?;
+    for rungs in [SHALLOW, DEEP] {
+        ensure_eq!(ladder.frames(rungs)?, rungs + case.extra_frames, "{name}");
+    }
+    for (output, what) in [(Output::Sample, ""), (Output::SampleAndStack, "written ")] {
+        let _perf = ladder.perf(output)?;
+        let shallow = ladder.cost(SHALLOW)?;
+        emit(format_args!("{name}: {what}call"), shallow);
+        let further = ladder.cost(DEEP)? - shallow;
+        emit(
+            format_args!("{name}: {what}frame"),
+            further / FURTHER as f64,
+        );
+    }
+
+    // The cost of the last of these calls, each time in a new process.
+    let last_of = |depths: &[usize]| {
+        least(|| {
+            let mut ladder = Ladder::start(build)?;
+            let _perf = ladder.perf(Output::Sample)?;
+            depths
+                .iter()
+                .try_fold(0.0, |_, rungs| ladder.climb(*rungs, 1))
+        })
+    };
+    emit(format_args!("{name}: first"), last_of(&[SHALLOW])?);
+    let further = last_of(&[SHALLOW, DEEP])? - last_of(&[SHALLOW, SHALLOW])?;
+    emit(format_args!("{name}: cold frame"), further / FURTHER as f64);
+    Ok(())
+}
+
+pub fn report(rust: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
+    let mut table = Table::comparing("Instructions for a system call", "rust", "c");
+    let untraced = (rust.get("untraced")?, Some(c.get("untraced")?));
+    table.compare("untraced", untraced.0, untraced.1, Target::Times(1.01));
+    for case in &CASES {
+        let (name, frames) = (case.name, SHALLOW + case.extra_frames);
+        let rows = [
+            (
+                "call",
+                format!("traced, {frames} frames"),
+                Target::Times(1.0),
+            ),
+            (
+                "frame",
+                "each further frame".into(),
+                Target::Times(case.frame_target),
+            ),
+            (
+                "cold frame",
+                "a frame never seen before".into(),
+                Target::AtMost(4000.0),
+            ),
+            (
+                "first",
+                "a process's first traced call".into(),
+                Target::None,
+            ),
+            ("written call", "traced, stack written".into(), Target::None),
+            (
+                "written frame",
+                "each further frame written".into(),
+                Target::None,
+            ),
+        ];
+        for (figure, label, target) in rows {
+            let ours = rust.get(format_args!("{name}: {figure}"))?;
+            let theirs = c.get(format_args!("{}: {figure}", CASES[0].name))?;
+            table.compare(format_args!("{name}: {label}"), ours, Some(theirs), target);
+        }
+    }
+    Ok(vec![table])
+}
