@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+//! The tracers that come and go. Each function is one life of one, and returns the stacks it got.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use fastrand::Rng;
+use ustack_ktap::{ensure, Outcome};
+use ustack_selftest::api::module::Module;
+use ustack_selftest::perf::{deferring_attribute, tracepoint_attribute, Ring, RingRecord};
+use ustack_selftest::tracefs::{Event, Instance};
+
+use crate::stress::CPUS;
+
+// From tests/modules/torture/checked_call.h and linux/perf_event.h.
+const CHECKED_CALL: u32 = 4243;
+const PERF_TYPE_SOFTWARE: u32 = 1;
+const PERF_COUNT_SW_CPU_CLOCK: u64 = 0;
+
+pub fn pause(random: &mut Rng, most_milliseconds: u64) {
+    std::thread::sleep(Duration::from_millis(random.u64(..most_milliseconds)));
+}
+
+/// Samples every task on one CPU, from the timer and as it leaves the CPU, exits or execs.
+pub fn perf(random: &mut Rng) -> Outcome<u64> {
+    let cpu = random.i32(0..CPUS);
+    let period = random.u64(10_000_000..50_000_000);
+    let tracepoints = [
+        "sched:sched_switch",
+        "sched:sched_process_exit",
+        "sched:sched_prepare_exec",
+    ];
+    let attributes = [
+        deferring_attribute(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, period),
+        tracepoint_attribute(tracepoints[random.usize(..tracepoints.len())])?,
+    ];
+    let rings = attributes.map(|attribute| Ring::open(attribute, -1, cpu));
+    pause(random, 6000);
+    let mut stacks = 0;
+    for ring in rings {
+        let mut cookies = HashSet::new();
+        for record in ring?.drain()? {
+            if let RingRecord::Deferred { cookie, .. } = record {
+                ensure!(cookies.insert(cookie), "perf got two stacks for {cookie:x}");
+            }
+        }
+        stacks += cookies.len() as u64;
+    }
+    Ok(stacks)
+}
+
+/// An instance that is removed with the option on, or just after it was turned off.
+pub fn ftrace(random: &mut Rng) -> Outcome<u64> {
+    let events = [
+        Event::entering(CHECKED_CALL),
+        Event::new("sched:sched_switch", "prev_comm ~ \"victim*\""),
+        Event::new("sched:sched_process_exit", ""),
+        Event::new("sched:sched_process_exec", ""),
+    ];
+    let instance = Instance::new()?;
+    // Reading a large buffer would take most of the run.
+    instance.write("buffer_size_kb", "16")?;
+    instance.write(ustack_selftest::tracefs::OPTION, "1")?;
+    events.iter().try_for_each(|event| instance.enable(event))?;
+    pause(random, 6000);
+    if random.bool() {
+        instance.write(ustack_selftest::tracefs::OPTION, "0")?;
+    }
+    let text = instance.read("trace")?;
+    Ok(text.matches(" end=").count() as u64)
+}
+
+/// A module that is unloaded while every sleeping task has its requests pending.
+pub fn module_in_c(random: &mut Rng) -> Outcome<u64> {
+    let parameters = format!("tracers={} syscall=-1", random.u32(1..4));
+    let module = Module::load("ustack_bench", &parameters)?;
+    pause(random, 3000);
+    let stacks = module.parameter("callbacks")?;
+    module.unload()?;
+    Ok(stacks)
+}
+
+pub fn module_in_rust(random: &mut Rng) -> Outcome<u64> {
+    let module = Module::load("ustack_test_rust", "")?;
+    std::fs::write(
+        module.file("run"),
+        "register 0; register 1; request 0; request 1",
+    )?;
+    let log = std::fs::read_to_string(module.file("log"))?;
+    let stacks = log.matches("callback").count() as u64;
+    ensure!(
+        stacks == 2,
+        "two Rust tracers requested, and logged:\n{log}"
+    );
+    pause(random, 3000);
+    module.unload()?;
+    Ok(stacks)
+}

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+//! Measures the most expensive walks that we know how to cause. Needs `qemu/run --icount`.
+
+mod elf;
+mod tables;
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::os::fd::RawFd;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{memfd_create, MemfdFlags};
+use rustix::mm::{madvise, mmap, munmap, Advice, MapFlags, ProtFlags};
+use ustack_ktap::{ensure, ensure_eq, Context, Outcome};
+use ustack_selftest::api::script::Tracers;
+use ustack_selftest::stack::{End, MAX_FRAMES};
+use ustack_selftest::stats::Stats;
+
+use crate::machine;
+use elf::{CODE, CODE_BYTES};
+use tables::{FUNCTION_BYTES, SCATTERED_FRAME_BYTES};
+
+const WORD: usize = 8;
+
+// Its table says that the return address is on top of the stack, whichever stack that is.
+std::arch::global_asm!(
+    ".globl write_on_stack",
+    "write_on_stack:",
+    ".cfi_startproc",
+    "mov r8, rsp",
+    "test rcx, rcx",
+    "cmovnz rsp, rcx",
+    "mov eax, 1",
+    "syscall",
+    "mov rsp, r8",
+    "ret",
+    ".cfi_endproc",
+);
+
+extern "C" {
+    /// write(2), with this stack pointer unless it is null.
+    fn write_on_stack(file: RawFd, text: *const u8, size: usize, stack: *mut c_void) -> isize;
+}
+
+/// A mapping that nothing but the kernel reads.
+struct Mapped(*mut c_void, usize);
+
+impl Mapped {
+    fn new(file: &File, bytes: usize, access: ProtFlags) -> Outcome<Self> {
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        let start = unsafe {
+            mmap(
+                std::ptr::null_mut(),
+                bytes,
+                access,
+                MapFlags::SHARED,
+                file,
+                0,
+            )
+        };
+        Ok(Self(start?, bytes))
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and no reference into it exists.
+        let _ = unsafe { munmap(self.0, self.1) };
+    }
+}
+
+/// A forged stack, innermost frame first.
+struct Stack {
+    file: File,
+    used: usize,
+    code: Vec<Mapped>,
+}
+
+impl Stack {
+    const BYTES: usize = (MAX_FRAMES + 1) * SCATTERED_FRAME_BYTES;
+
+    fn new() -> Outcome<Self> {
+        let file = File::from(memfd_create("stack", MemfdFlags::CLOEXEC)?);
+        file.set_len(Self::BYTES as u64)?;
+        Ok(Self {
+            file,
+            used: 0,
+            code: Vec::new(),
+        })
+    }
+
+    /// Adds `count` frames of the function in a new mapping of `code`.
+    fn frames(mut self, code: &File, count: usize, frame_bytes: usize) -> Outcome<Self> {
+        let mapped = Mapped::new(code, CODE + CODE_BYTES, ProtFlags::READ | ProtFlags::EXEC)?;
+        let address = mapped.0 as usize + CODE + FUNCTION_BYTES / 2;
+        self.code.push(mapped);
+        for _ in 0..count {
+            self.file
+                .write_all_at(&address.to_le_bytes(), self.used as u64)?;
+            self.used += frame_bytes;
+        }
+        Ok(self)
+    }
+
+    fn frame(self, code: &File) -> Outcome<Self> {
+        self.frames(code, 1, WORD)
+    }
+
+    /// With the pages that hold return addresses in memory.
+    fn map(&self) -> Outcome<Mapped> {
+        let mapped = Mapped::new(&self.file, Self::BYTES, ProtFlags::READ)?;
+        for offset in (0..=self.used).step_by(SCATTERED_FRAME_BYTES) {
+            // SAFETY: it is within the mapping, and the file is as long.
+            unsafe { mapped.0.byte_add(offset).cast::<u8>().read_volatile() };
+        }
+        Ok(mapped)
+    }
+}
+
+struct Meter {
+    tracers: Tracers,
+    most_instructions: i64,
+    most_stack_bytes: i64,
+}
+
+impl Meter {
+    /// A walk that does not end as expected is not the one that was meant to be measured.
+    fn walk(&mut self, name: &str, stack: *mut c_void, expected: End) -> Outcome {
+        let (script, before) = ("measure", Stats::read()?);
+        let file = self.tracers.descriptor();
+        // SAFETY: this only reads the script, and no signal handler can run on the forged stack.
+        let written = unsafe { write_on_stack(file, script.as_ptr(), script.len(), stack) };
+        ensure_eq!(written, script.len() as isize);
+        let (growth, log) = (before.growth()?, self.tracers.take_log()?);
+        let (time, stack_bytes) = (log.only("nanoseconds")?, log.only("stack-bytes")?.result);
+        let (instructions, frames) = (time.result, time.stack.depth);
+        println!(
+            "{name:<44} {instructions:>12} {stack_bytes:>11} {frames:>6}  {}",
+            expected.name()
+        );
+        ensure!(
+            growth.ended(expected)? == 1,
+            "{name} ended otherwise: {growth:?}"
+        );
+        self.most_instructions = self.most_instructions.max(instructions);
+        self.most_stack_bytes = self.most_stack_bytes.max(stack_bytes);
+        Ok(())
+    }
+
+    fn forged(&mut self, name: &str, stack: &Stack, expected: End) -> Outcome {
+        self.walk(name, stack.map()?.0, expected).context(name)
+    }
+}
+
+fn ordinary_walks(meter: &mut Meter) -> Outcome {
+    machine::drop_caches()?;
+    let own = std::ptr::null_mut();
+    meter.walk(
+        "this program, tables not in the page cache",
+        own,
+        End::Outermost,
+    )?;
+    meter.walk("this program, again", own, End::Outermost)
+}
+
+fn spend_the_index_budget(meter: &mut Meter) -> Outcome {
+    for (name, make) in [
+        (
+            "index: shuffled functions",
+            tables::shuffled_functions as fn() -> _,
+        ),
+        ("index: alternating CIEs", tables::alternating_cies),
+        ("index: long numbers", tables::long_numbers),
+    ] {
+        meter.forged(name, &Stack::new()?.frame(&make()?)?, End::Outermost)?;
+    }
+    Ok(())
+}
+
+fn spend_the_walk_budget(meter: &mut Meter) -> Outcome {
+    let stack = Stack::new()?.frame(&tables::endless_program()?)?;
+    meter.forged("walk: endless CFI program", &stack, End::Budget)?;
+
+    let plain = tables::plain()?;
+    let stack = (0..MAX_FRAMES).try_fold(Stack::new()?, |stack, _| stack.frame(&plain))?;
+    meter.forged("walk: a new mapping for each frame", &stack, End::TooDeep)?;
+
+    let stack =
+        Stack::new()?.frames(&tables::scattered_registers()?, 200, SCATTERED_FRAME_BYTES)?;
+    meter.forged(
+        "walk: registers in holes of a shared stack",
+        &stack,
+        End::Outermost,
+    )?;
+    let mapped = stack.map()?;
+    // SAFETY: paging out does not change what the mapping holds.
+    unsafe { madvise(mapped.0, mapped.1, Advice::LinuxPageOut) }?;
+    meter.walk(
+        "walk: the same stack, swapped out",
+        mapped.0,
+        End::Unreadable,
+    )
+}
+
+fn spend_both(meter: &mut Meter) -> Outcome {
+    let (index, headers) = (
+        tables::long_numbers_across_pages()?,
+        tables::endless_headers()?,
+    );
+    let stack = Stack::new()?.frame(&index)?;
+    meter.forged("index: long numbers across pages", &stack, End::Outermost)?;
+    let stack = Stack::new()?.frame(&headers)?;
+    meter.forged("walk: program headers across pages", &stack, End::Budget)?;
+
+    let stack = Stack::new()?.frame(&index)?.frame(&headers)?;
+    meter.forged("both: those two", &stack, End::Budget)?;
+    let stack = Stack::new()?.frame(&index)?;
+    let stack = stack.frames(&tables::scattered_registers()?, 200, SCATTERED_FRAME_BYTES)?;
+    meter.forged(
+        "both: those two, and registers in holes",
+        &stack.frame(&headers)?,
+        End::Budget,
+    )
+}
+
+pub fn run() -> Outcome {
+    machine::add_swap()?;
+    let mut meter = Meter {
+        tracers: Tracers::in_c(0)?,
+        most_instructions: 0,
+        most_stack_bytes: 0,
+    };
+    println!("{:<44} instructions stack bytes frames  end", "");
+    ordinary_walks(&mut meter)?;
+    spend_the_index_budget(&mut meter)?;
+    spend_the_walk_budget(&mut meter)?;
+    spend_both(&mut meter)?;
+    println!(
+        "{:<44} {:>12} {:>11}",
+        "worst", meter.most_instructions, meter.most_stack_bytes
+    );
+    Ok(())
+}

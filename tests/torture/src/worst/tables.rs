@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+//! Files that get the most instructions out of each unit of a walk's two budgets.
+//!
+//! The function that a forged stack returns to is always the first [`FUNCTION_BYTES`] of the code.
+
+use std::fs::File;
+
+use ustack_ktap::Outcome;
+
+use super::elf::{long_uleb, Elf, CODE_BYTES, PAGE};
+
+pub const FUNCTION_BYTES: usize = 8;
+/// The frame of [`scattered_registers`].
+pub const SCATTERED_FRAME_BYTES: usize = 16 * PAGE;
+/// `cache::MAX_INDEX_ENTRIES`, less a little.
+const INDEXED_FUNCTIONS: usize = 131_000;
+/// More than `walk::INDEX_BUDGET` pays for, at the 8 units that the cheapest entry costs.
+const ENTRIES: usize = 251_000;
+
+fn with_function(program: &[u8]) -> Outcome<Elf> {
+    let mut elf = Elf::new()?;
+    let cie = elf.plain_cie();
+    elf.fde(cie, 0, FUNCTION_BYTES, program);
+    Ok(elf)
+}
+
+pub fn plain() -> Outcome<File> {
+    with_function(&[])?.finish(0)
+}
+
+/// For the index: the most functions that it holds, in no order.
+pub fn shuffled_functions() -> Outcome<File> {
+    let mut elf = with_function(&[])?;
+    let cie = elf.plain_cie();
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..INDEXED_FUNCTIONS {
+        elf.fde(cie, random.usize(FUNCTION_BYTES..CODE_BYTES), 1, &[]);
+    }
+    elf.finish(0)
+}
+
+/// For the index: each FDE needs another CIE, on other pages, to be decoded.
+pub fn alternating_cies() -> Outcome<File> {
+    let mut elf = with_function(&[])?;
+    let mut cies = Vec::new();
+    for _ in 0..2 {
+        elf.skip_to_page_end()?;
+        cies.push(elf.slow_cie());
+    }
+    for cie in cies.iter().cycle().take(ENTRIES / 4) {
+        elf.fde(*cie, FUNCTION_BYTES, 0, &[]);
+    }
+    elf.finish(0)
+}
+
+/// For the index: FDEs that are slow to decode and share one CIE.
+pub fn long_numbers() -> Outcome<File> {
+    let mut elf = with_function(&[])?;
+    let cie = elf.slow_cie();
+    for _ in 0..ENTRIES {
+        elf.fde(cie, FUNCTION_BYTES, 0, &[]);
+    }
+    elf.finish(0)
+}
+
+/// For the index: the same, and each lies across two pages. This takes a gigabyte.
+pub fn long_numbers_across_pages() -> Outcome<File> {
+    let mut elf = with_function(&[])?;
+    let cie = elf.slow_cie();
+    elf.skip_to_page_end()?;
+    for _ in 0..ENTRIES {
+        elf.fde_to_page_end(cie)?;
+    }
+    elf.finish(0)
+}
+
+/// For the walk: a program of one-byte instructions that never reaches its address.
+pub fn endless_program() -> Outcome<File> {
+    const REMEMBER_THEN_RESTORE_STATE: [u8; 2] = [0x0a, 0x0b];
+    with_function(&REMEMBER_THEN_RESTORE_STATE.repeat(150_000))?.finish(0)
+}
+
+/// For the walk: program headers that each lie across two pages.
+pub fn endless_headers() -> Outcome<File> {
+    with_function(&[])?.finish(65_000)
+}
+
+/// For the walk: every register is saved on a page of its own, and is read by an expression.
+pub fn scattered_registers() -> Outcome<File> {
+    const DEF_CFA_EXPRESSION: u8 = 0x0f;
+    const EXPRESSION: u8 = 0x10;
+    const RSP: u8 = 7;
+    // DW_OP_breg7, and a DW_OP_nop so that it is no form that a short cut knows.
+    let from_rsp = |offset| [&[12, 0x70 + RSP][..], &long_uleb(offset), &[0x96]].concat();
+    let mut program = [vec![DEF_CFA_EXPRESSION], from_rsp(SCATTERED_FRAME_BYTES)].concat();
+    for (page, register) in (0..15).zip((0..16).filter(|register| *register != RSP)) {
+        program.extend([vec![EXPRESSION, register], from_rsp(page * PAGE + PAGE / 2)].concat());
+    }
+    with_function(&program)?.finish(0)
+}
