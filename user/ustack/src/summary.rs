@@ -12,8 +12,8 @@ pub struct Summary {
     pub lost: u64,
     /// Adds up to `taken`.
     pub fates: BTreeMap<Fate, u64>,
-    /// Some stacks came without the kernel's verdict on them.
-    pub judged_by_last_frame: bool,
+    /// How many stacks came without the kernel's verdict on them.
+    pub judged_by_last_frame: u64,
     unit: &'static str,
 }
 
@@ -23,7 +23,7 @@ impl Summary {
             taken: session.taken,
             lost: session.lost,
             fates: BTreeMap::new(),
-            judged_by_last_frame: false,
+            judged_by_last_frame: 0,
             unit: match session.mode {
                 Mode::Count => "samples",
                 Mode::Trace => "events",
@@ -31,7 +31,9 @@ impl Summary {
             },
         };
         for (context, stat) in session.counts() {
-            summary.judged_by_last_frame |= context.fate == Fate::Unjudged;
+            if context.fate == Fate::Unjudged {
+                summary.judged_by_last_frame += stat.count;
+            }
             *summary
                 .fates
                 .entry(namer.fate(&session.tables, context))
@@ -98,8 +100,12 @@ impl fmt::Display for Summary {
             Some(share) => write!(f, ", {}.{}% of user stacks whole", share / 10, share % 10)?,
             None => write!(f, ", no user stacks")?,
         }
-        if self.judged_by_last_frame {
-            write!(f, " (judged by their last frame)")?;
+        if self.judged_by_last_frame != 0 {
+            write!(
+                f,
+                " ({} judged by their last frame)",
+                self.judged_by_last_frame
+            )?;
         }
         let mut separator = ";";
         for (fate, count) in &self.fates {

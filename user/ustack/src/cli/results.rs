@@ -144,7 +144,12 @@ impl Results {
                 }
                 continue;
             };
-            if let Err(error) =
+            if *format == Format::Svg && session.taken == 0 {
+                problem = Some(format!(
+                    "nothing happened to draw in {}; record for longer",
+                    path.display()
+                ));
+            } else if let Err(error) =
                 output::replace(path, |out| self.write(*format, session, namer, out))
             {
                 problem = Some(cannot_write(path, &error).to_string());
@@ -201,7 +206,7 @@ impl Results {
             (Format::Pprof, _) => pprof::write(snapshot, namer, out),
             (Format::Firefox, _) => firefox::write(snapshot, namer, &self.title, out),
             (Format::Svg, _) if snapshot.sections.is_empty() => {
-                Err(io::Error::other("nothing was recorded"))
+                Err(io::Error::other("nothing happened to draw"))
             }
             (Format::Svg, _) => {
                 let summary = Summary::of(session, namer).to_string();

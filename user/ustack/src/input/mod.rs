@@ -9,6 +9,7 @@ mod trace_text;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -55,7 +56,12 @@ fn open(path: &Path) -> Result<File> {
         !path.is_dir(),
         "is a directory; name a file, and record it without perf's --threads"
     );
-    File::open(path).map_err(|error| match error.kind() {
+    // A named pipe would otherwise wait for its writer where Ctrl-C cannot reach.
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path);
+    file.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             anyhow!("permission denied; read it as its owner, or chown it")
         }
@@ -174,7 +180,10 @@ impl Read for Interruptible<'_> {
             }
             match poll(&mut [PollFd::new(self.file, PollFlags::IN)], Some(&tick)) {
                 Ok(0) | Err(rustix::io::Errno::INTR) => {}
-                _ => return self.file.read(buffer),
+                _ => match self.file.read(buffer) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    result => return result,
+                },
             }
         }
     }

@@ -155,6 +155,10 @@ impl<'a> Attributes<'a> {
             user_stacks: layout.has(sys::PERF_SAMPLE_CALLCHAIN)
                 && !self.flag(EXCLUDE_CALLCHAIN_USER),
             defers: self.flag(DEFER_CALLCHAIN),
+            max_stack: match self.0.at(108).u16() {
+                None | Some(0) => sys::PERF_MAX_STACK_DEPTH as usize,
+                Some(frames) => frames.into(),
+            },
             marks_switches: takes_every_event && self.type_and_config() == events::CONTEXT_SWITCHES,
         }
     }

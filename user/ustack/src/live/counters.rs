@@ -406,6 +406,8 @@ fn describe(spec: &EventSpec, attr: &Attr) -> Event {
         format: spec.format.clone(),
         user_stacks: spec.wants_stacks,
         defers: attr.defer_callchain() != 0,
+        max_stack: procfs::sysctl("perf_event_max_stack")
+            .unwrap_or(sys::PERF_MAX_STACK_DEPTH.into()) as usize,
         marks_switches: spec.id == events::CONTEXT_SWITCHES && spec.rate == Rate::Period(1),
     }
 }

@@ -87,7 +87,7 @@ impl Recorder {
             Target::Command => Vec::new(),
             Target::Processes(pids) => pids
                 .iter()
-                .map(|&id| procfs::process_of(id).unwrap_or(id))
+                .map(|&id| procfs::status_id(id, "Tgid:").unwrap_or(id))
                 .collect(),
             Target::Everything => procfs::ids_in("/proc").collect(),
         };

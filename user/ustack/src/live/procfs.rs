@@ -19,11 +19,17 @@ pub fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
     ids_in(&format!("/proc/{pid}/task"))
 }
 
-pub fn process_of(tid: u32) -> Option<u32> {
+/// The last number on a line of a task's `status` file.
+pub fn status_id(tid: u32, key: &str) -> Option<u32> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+    let id = |line: &str| {
+        line.strip_prefix(key)?
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
+    };
+    String::from_utf8_lossy(&status).lines().find_map(id)
 }
 
 pub fn sysctl(name: &str) -> Option<i64> {

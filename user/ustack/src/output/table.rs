@@ -76,7 +76,7 @@ pub(super) fn write_heading(
     }
 }
 
-fn weight_title(snapshot: &Snapshot) -> &'static str {
+pub(super) fn weight_title(snapshot: &Snapshot) -> &'static str {
     if snapshot.weighs_time {
         "time"
     } else {
@@ -84,7 +84,7 @@ fn weight_title(snapshot: &Snapshot) -> &'static str {
     }
 }
 
-fn share(weight: u64, section: &Section) -> String {
+pub(super) fn share(weight: u64, section: &Section) -> String {
     format!("{:.2}%", percent(weight, section.total.total))
 }
 

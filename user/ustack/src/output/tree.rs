@@ -15,14 +15,12 @@ struct Node<'a> {
     rows: &'a [&'a Row],
     depth: usize,
     weight: u64,
-    /// How many small siblings it stands for. Such a node has no rows.
-    merged: usize,
     own_prefix: String,
     child_prefix: String,
 }
 
-/// Branches under `min_percent` are summed up. An only child is not indented, so that deep
-/// stacks stay on the screen.
+/// Callees under `min_percent` get no line, but are summed up in their caller's `minor` column.
+/// An only child is not indented, so that deep stacks stay on the screen.
 pub fn write(
     snapshot: &Snapshot,
     namer: &Namer,
@@ -33,55 +31,52 @@ pub fn write(
         table::write_heading(snapshot, section, out)?;
         let total = section.total.total;
         let is_large = |weight| percent(weight, total) >= min_percent;
-        let mut rows: Vec<_> = section.rows.iter().collect();
-        rows.sort_unstable_by(|a, b| namer.compare(&a.path, &b.path));
-        writeln!(
-            out,
-            "{:>8} {:>8} {:>10}",
-            "total",
-            "self",
-            if snapshot.weighs_time {
-                "time"
+        let share = |weight| {
+            if weight == 0 {
+                String::new()
             } else {
-                "samples"
+                table::share(weight, section)
             }
+        };
+        let cells = |[all, own, minor]: [u64; 3]| {
+            [
+                share(all),
+                share(own),
+                share(minor),
+                amount(all, snapshot.weighs_time),
+            ]
+        };
+        let mut line = |[all, own, minor, weight]: [String; 4], prefix: &str, name: &str| {
+            writeln!(
+                out,
+                "{all:>8} {own:>7} {minor:>7} {weight:>10}  {prefix}{name}"
+            )
+        };
+        line(
+            ["total", "self", "minor", table::weight_title(snapshot)].map(String::from),
+            "",
+            "path",
         )?;
 
-        let mut unvisited = children(&rows, 0, "", is_large);
+        let mut rows: Vec<_> = section.rows.iter().collect();
+        rows.sort_unstable_by(|a, b| namer.compare(&a.path, &b.path));
+        let (mut unvisited, minor_roots) = children(&rows, 0, "", is_large);
         while let Some(node) = unvisited.pop() {
-            let (share, weight) = (
-                percent(node.weight, total),
-                amount(node.weight, snapshot.weighs_time),
-            );
-            let prefix = &node.own_prefix;
-            let Some(first) = node.rows.first() else {
-                writeln!(
-                    out,
-                    "{share:7.2}% {:8} {weight:>10}  {prefix}[{} more]",
-                    "", node.merged
-                )?;
-                continue;
-            };
             let (ending, longer) = node.rows.split_at(
                 node.rows
                     .partition_point(|row| row.path.len() == node.depth + 1),
             );
-            let own = if ending.is_empty() {
-                String::new()
-            } else {
-                format!("{:.2}%", percent(sum(ending), total))
-            };
-            writeln!(
-                out,
-                "{share:7.2}% {own:>8} {weight:>10}  {prefix}{}",
-                namer[first.path[node.depth]].name
+            let (callees, minor) = children(longer, node.depth + 1, &node.child_prefix, is_large);
+            let name = &namer[node.rows[0].path[node.depth]].name;
+            line(
+                cells([node.weight, sum(ending), minor]),
+                &node.own_prefix,
+                name,
             )?;
-            unvisited.extend(children(
-                longer,
-                node.depth + 1,
-                &node.child_prefix,
-                is_large,
-            ));
+            unvisited.extend(callees);
+        }
+        if minor_roots != 0 {
+            line(cells([minor_roots, 0, minor_roots]), "", "[others]")?;
         }
     }
     Ok(())
@@ -92,35 +87,27 @@ fn sum(rows: &[&Row]) -> u64 {
         .fold(0, |sum, row| sum.saturating_add(row.stat.total))
 }
 
-/// In the reverse of the order in which they are shown.
+/// The large ones, in the reverse of the order in which they are shown, and the weight of the rest.
 fn children<'a>(
     rows: &'a [&'a Row],
     depth: usize,
     prefix: &str,
     is_large: impl Fn(u64) -> bool,
-) -> Vec<Node<'a>> {
-    let node = |rows, weight, merged| Node {
-        rows,
-        depth,
-        weight,
-        merged,
-        own_prefix: prefix.into(),
-        child_prefix: prefix.into(),
-    };
-    let groups = rows
-        .chunk_by(|a, b| a.path[depth] == b.path[depth])
-        .map(|rows| node(rows, sum(rows), 0));
-    let (mut nodes, small): (Vec<_>, Vec<_>) = groups.partition(|node| is_large(node.weight));
-    nodes.sort_by_key(|node| Reverse(node.weight));
-    if !small.is_empty() {
-        nodes.push(node(
-            &[],
-            small
-                .iter()
-                .fold(0, |sum: u64, node| sum.saturating_add(node.weight)),
-            small.len(),
-        ));
+) -> (Vec<Node<'a>>, u64) {
+    let (mut nodes, mut minor) = (Vec::new(), 0u64);
+    for rows in rows.chunk_by(|a, b| a.path[depth] == b.path[depth]) {
+        match sum(rows) {
+            weight if is_large(weight) => nodes.push(Node {
+                rows,
+                depth,
+                weight,
+                own_prefix: prefix.into(),
+                child_prefix: prefix.into(),
+            }),
+            weight => minor = minor.saturating_add(weight),
+        }
     }
+    nodes.sort_by_key(|node| Reverse(node.weight));
     nodes.reverse();
     if nodes.len() > 1 {
         for (index, node) in nodes.iter_mut().enumerate() {
@@ -128,5 +115,5 @@ fn children<'a>(
             node.child_prefix += if index == 0 { "   " } else { "|  " };
         }
     }
-    nodes
+    (nodes, minor)
 }

@@ -14,6 +14,8 @@ pub struct Event {
     pub user_stacks: bool,
     /// It asks for them to be deferred.
     pub defers: bool,
+    /// The most frames that one of its samples can hold.
+    pub max_stack: usize,
     /// It fires each time a thread leaves its CPU.
     pub marks_switches: bool,
 }

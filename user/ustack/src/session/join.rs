@@ -104,6 +104,7 @@ impl Joiner {
         {
             thread.give_up(&mut self.finished);
         }
+        thread.walk = thread.walk.filter(|walk| walk.cookie == cookie);
         if sample.occurrence.is_none() && thread.waiting.len() == thread.waiting.capacity() {
             thread.merge_waiting();
         }
@@ -143,9 +144,10 @@ impl Joiner {
     }
 
     /// A sample taken after its kernel entry's walk carries that walk's frames, but no cookie.
-    pub fn fate_of_inline(&self, tid: u32, depth: usize) -> Fate {
+    /// It has fewer only if `is_full`; any other difference means that the walk is another's.
+    pub fn fate_of_inline(&self, tid: u32, depth: usize, is_full: bool) -> Fate {
         let walk = self.threads.get(&tid).and_then(|thread| thread.walk);
-        walk.filter(|walk| depth as u64 <= walk.frames)
+        walk.filter(|walk| depth as u64 == walk.frames || (is_full && (depth as u64) < walk.frames))
             .map_or(Fate::Unjudged, |walk| walk.fate(depth))
     }
 

@@ -294,7 +294,10 @@ impl Session {
             (None, 0) if !event.user_stacks => Fate::NotRecorded,
             (None, 0) if sample.in_user_mode => Fate::Missing,
             (None, 0) => Fate::KernelOnly,
-            (None, depth) if event.defers => self.joiner.fate_of_inline(origin.tid, depth),
+            (None, depth) if event.defers => {
+                let is_full = depth + chain.kernel.len() / 8 >= event.max_stack;
+                self.joiner.fate_of_inline(origin.tid, depth, is_full)
+            }
             (None, _) => Fate::Unjudged,
         };
         self.saw_cookie |= chain.cookie.is_some();

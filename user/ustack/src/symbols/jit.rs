@@ -2,21 +2,25 @@
 //! The `/tmp/perf-PID.map` files in which runtimes name the code that they generate.
 
 use std::cell::RefCell;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashMap;
 
 use super::files::open_regular;
 use super::ranges::{Range, Ranges};
 use crate::address::RuntimeAddress;
+use crate::live::procfs;
 use crate::text::printable;
 
 #[derive(Default)]
 struct Map {
-    /// The process's own `/tmp` and its id in its own namespace. They outlast a container.
-    home: Option<(File, u32)>,
+    /// The process's `/tmp`, unless it is ours. Held open, it outlasts a container.
+    tmp: Option<File>,
+    /// The process's id in its own namespace.
+    own_id: Option<u32>,
     /// Kept open, because a runtime may remove its map when it exits.
     file: Option<File>,
     text: Vec<u8>,
@@ -29,8 +33,9 @@ impl Map {
         if self.file.is_some() {
             return;
         }
-        let path = match &self.home {
-            Some((tmp, pid)) => format!("/proc/self/fd/{}/perf-{pid}.map", tmp.as_raw_fd()),
+        let pid = self.own_id.unwrap_or(pid);
+        let path = match &self.tmp {
+            Some(tmp) => format!("/proc/self/fd/{}/perf-{pid}.map", tmp.as_raw_fd()),
             None => format!("/tmp/perf-{pid}.map"),
         };
         let is_link = fs::symlink_metadata(&path).is_ok_and(|status| status.is_symlink());
@@ -72,20 +77,15 @@ pub struct JitMaps(RefCell<FxHashMap<u32, Map>>);
 impl JitMaps {
     /// Notes where a running process keeps its map.
     pub fn watch(&mut self, pid: u32) {
-        let home = || {
-            let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-            let status = String::from_utf8_lossy(&status);
-            let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-            let own_id = ids.and_then(|ids| ids.split_whitespace().last()?.parse().ok());
-            // The trailing dot makes this fail, not block, on anything but a directory.
-            Some((
-                File::open(format!("/proc/{pid}/root/tmp/.")).ok()?,
-                own_id.unwrap_or(pid),
-            ))
-        };
         self.0.get_mut().entry(pid).or_insert_with(|| {
+            let place = |status: io::Result<Metadata>| {
+                status.map(|status| (status.dev(), status.ino())).ok()
+            };
+            // The trailing dot makes this fail, not block, on anything but a directory.
+            let tmp = File::open(format!("/proc/{pid}/root/tmp/.")).ok();
             let mut map = Map {
-                home: home(),
+                tmp: tmp.filter(|tmp| place(tmp.metadata()) != place(fs::metadata("/tmp"))),
+                own_id: procfs::status_id(pid, "NSpid:"),
                 ..Map::default()
             };
             map.open(pid);

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+//! `ustack trace`.
+
+use std::fs;
+use std::time::Duration;
+
+use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+
+use crate::folded::{start_of, Folded};
+use crate::shell::{refused, run, start};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("trace.each_event", each_event).rust_only(),
+        Test::new("trace.kernel_probe", || kernel_probe("ustack")),
+        Test::new("trace.kernel_probe_from_i686", || {
+            kernel_probe("ustack-i686")
+        }),
+        Test::new("trace.user_probe", user_probe).rust_only(),
+        Test::new("trace.probes_are_always_removed", probes_are_always_removed),
+        Test::new("trace.bad_input", bad_input),
+    ]
+}
+
+fn installed_probes() -> Outcome<usize> {
+    Ok(fs::read_to_string("/sys/kernel/tracing/dynamic_events")?
+        .matches("ustack_")
+        .count())
+}
+
+/// The names in one printed event, innermost first.
+fn frames(event: &str) -> Vec<&str> {
+    event
+        .lines()
+        .filter_map(|line| line.strip_prefix('\t')?.split(['+', ' ']).next())
+        .collect()
+}
+
+fn each_event() -> Outcome {
+    let ran =
+        run("ustack trace -e sched:sched_switch,syscalls:sys_exit_getppid -- work call=3 nap=10")?;
+    let events: Vec<_> = ran.out.split_terminator("\n\n").collect();
+    ensure_eq!(events.len() as u64, ran.taken()?);
+    let calls: Vec<_> = events
+        .iter()
+        .filter(|event| event.contains("syscalls:sys_exit_getppid: ret="))
+        .collect();
+    ensure_eq!(calls.len(), 3);
+    for call in calls {
+        ensure!(
+            frames(call).join(" ").contains("getppid probed call main"),
+            "{call}"
+        );
+    }
+    let nap = events
+        .iter()
+        .find(|event| frames(event).contains(&"do_nanosleep"))
+        .context(&ran.out)?;
+    ensure!(
+        nap.starts_with("work ") && nap.contains("sched:sched_switch: prev_comm=work prev_pid="),
+        "{nap}"
+    );
+    ensure!(
+        frames(nap).join(" ").contains("usleep nap main") && frames(nap).ends_with(&["_start"]),
+        "{nap}"
+    );
+
+    let ran = run("ustack trace -e syscalls:sys_enter_getppid --max-events 2 -- work call=5 hang")?;
+    ensure_eq!(ran.out.matches("sys_enter_getppid:").count(), 2);
+    Ok(())
+}
+
+fn kernel_probe(tool: &str) -> Outcome {
+    let symbols = fs::read_to_string("/proc/kallsyms")?;
+    let address = symbols
+        .lines()
+        .find_map(|line| line.strip_suffix(" T schedule"))
+        .context("no schedule")?;
+    let listed = run(&format!("{tool} trace --list --probe schedule"))?.out;
+    ensure!(
+        listed.starts_with(&format!("0x{address}  schedule ([kernel])")),
+        "{listed}"
+    );
+
+    let (stacks, _) = Folded::of(&format!(
+        "{tool} trace --probe schedule --format folded -- work-fp nap=5 nap=5 nap=5"
+    ))?;
+    ensure_eq!(stacks.weight("schedule"), stacks.weight(""));
+    ensure!(stacks.weight("") >= 3, "{stacks:#?}");
+    ensure!(
+        stacks.0.keys().any(|path| path.contains("libc.so.6")),
+        "{stacks:#?}"
+    );
+    ensure_eq!(installed_probes()?, 0);
+
+    // At a function's first instruction the kernel may not find the callers. Here it does.
+    let (stacks, _) = Folded::of(&format!(
+        "{tool} trace -e sched:sched_switch -s kstack --format folded -- work nap=5"
+    ))?;
+    ensure!(
+        stacks.weight("do_nanosleep;schedule;__schedule") >= 1,
+        "{stacks:#?}"
+    );
+    Ok(())
+}
+
+fn user_probe() -> Outcome {
+    for program in ["work", "work-fixed", "work-32"] {
+        // The shell forks, and the program has a space in its path.
+        let (stacks, _) = Folded::of(&format!(
+            "mkdir -p 'a b'; cp $P/{program} 'a b'
+             ustack trace --probe 'a b/{program}:probed' --format folded -- sh -c 'a?b/{program} call=12; :'"
+        ))?;
+        ensure_eq!(
+            stacks.weight(&format!("{};call;probed", start_of(program))),
+            12,
+            "{stacks:#?}"
+        );
+        ensure_eq!(stacks.weight(""), 12);
+    }
+    ensure_eq!(installed_probes()?, 0);
+    Ok(())
+}
+
+fn probes_are_always_removed() -> Outcome {
+    for signal in ["INT", "KILL"] {
+        let mut running = start("exec ustack trace --summary --probe schedule --probe work:probed -- work say=ready await=end")?;
+        running.await_line("ready")?;
+        ensure_eq!(installed_probes()?, 2);
+        running.signal(signal)?;
+        for _ in 0..300 {
+            if installed_probes()? != 0 {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+        ensure_eq!(installed_probes()?, 0, "after SIG{signal}");
+        fs::write("end", "")?;
+        running.finish()?;
+        fs::remove_file("end")?;
+    }
+    refused(
+        "ustack trace --probe work:probed -- ./nonesuch",
+        &["cannot run"],
+    )?;
+    ensure_eq!(installed_probes()?, 0, "after an error");
+    Ok(())
+}
+
+fn bad_input() -> Outcome {
+    refused(
+        "ustack trace --probe nonesuch -- true",
+        &["no function nonesuch", "--list"],
+    )?;
+    refused(
+        "ustack trace --probe work:probed --probe do_int3 -- true",
+        &["refuses to probe do_int3"],
+    )?;
+    ensure_eq!(installed_probes()?, 0);
+    Ok(())
+}
