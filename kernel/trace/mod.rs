@@ -7,8 +7,13 @@
 mod text;
 
 use crate::{
-    portable::{end::End, entry::Outcome},
+    portable::{
+        end::End,
+        entry::Outcome,
+        table::{self, Budget},
+    },
     unwind::{
+        source::{CachedFile, Image},
         task::Current,
         vma::{Backing, File, Vma},
     },
@@ -18,11 +23,15 @@ use text::{Place, Text};
 
 /// How many files of one stack are remembered, so that their build IDs are not written again.
 const MAX_KNOWN_FILES: usize = 16;
+const MAX_BUILD_ID: usize = 32;
+/// The work of finding all the build IDs of one stack. A real file takes about 100.
+const BUILD_IDS_BUDGET: u32 = 10_000;
 
 struct Namer<'a> {
     task: &'a Current,
     scratch: &'a mut [u8],
-    build_id: [u8; bindings::BUILD_ID_SIZE_MAX as usize],
+    build_id: [u8; MAX_BUILD_ID],
+    budget: Budget,
     /// The previous frame's mapping, if it had a name.
     previous: Option<Vma>,
     known_files: [[u64; 4]; MAX_KNOWN_FILES],
@@ -81,17 +90,17 @@ impl Namer<'_> {
     fn read_build_id(&mut self, file: &File) -> usize {
         let facts = file.describe();
         let known = self.known_files.get(..self.known_count).unwrap_or_default();
-        if !facts.page_cache || known.contains(&facts.identity) {
+        if known.contains(&facts.identity) {
             return 0;
         }
         if let Some(free) = self.known_files.get_mut(self.known_count) {
             *free = facts.identity;
             self.known_count = self.known_count.wrapping_add(1);
         }
-        // SAFETY: The file is valid, and the array has room for any build ID.
-        unsafe {
-            bindings::unwind_shim_build_id(file.as_ptr(), self.build_id.as_mut_ptr()) as usize
-        }
+        let Some(file) = CachedFile::new(file.clone(), &facts, None) else {
+            return 0;
+        };
+        table::build_id(&mut Image::File(file), &mut self.budget, &mut self.build_id).unwrap_or(0)
     }
 }
 
@@ -112,6 +121,7 @@ fn add_frames(task: &Current, frames: &[u64], scratch: &mut [u8], text: &mut Tex
         task,
         scratch,
         build_id: Default::default(),
+        budget: Budget::new(BUILD_IDS_BUDGET),
         previous: None,
         known_files: Default::default(),
         known_count: 0,

@@ -6,14 +6,17 @@
 #include <linux/sched.h>
 #include <linux/unwind_deferred.h>
 
-EXPORT_SYMBOL_GPL(unwind_user);
-EXPORT_SYMBOL_GPL(unwind_user_faultable);
-EXPORT_SYMBOL_GPL(unwind_deferred_init);
-EXPORT_SYMBOL_GPL(unwind_deferred_request);
-EXPORT_SYMBOL_GPL(unwind_deferred_cancel);
+/* As in rust/exports.c: Rust cannot export a symbol beside its definition. */
+#define EXPORT_UNWIND(symbol) EXPORT_SYMBOL_GPL(symbol)
+
+EXPORT_UNWIND(unwind_user);
+EXPORT_UNWIND(unwind_user_faultable);
+EXPORT_UNWIND(unwind_deferred_init);
+EXPORT_UNWIND(unwind_deferred_request);
+EXPORT_UNWIND(unwind_deferred_cancel);
 
 #ifdef CONFIG_UNWIND_USER_RUST
-EXPORT_SYMBOL_GPL(unwind_user_end);
-EXPORT_SYMBOL_GPL(unwind_deferred_request_until_exit);
-EXPORT_SYMBOL_GPL(unwind_deferred_served);
+EXPORT_UNWIND(unwind_user_end);
+EXPORT_UNWIND(unwind_deferred_request_until_exit);
+EXPORT_UNWIND(unwind_deferred_served);
 #endif

@@ -22,6 +22,9 @@ pub(super) fn uninit_box<T>() -> Option<KVBox<MaybeUninit<T>>> {
 }
 
 pub(super) fn zeroed_words(len: usize) -> Option<KVVec<u64>> {
+    if len == 0 {
+        return Some(KVVec::new());
+    }
     let start = allocate::<u64>(len)?;
     // SAFETY: `len` words were just allocated.
     unsafe { start.write_bytes(0, len) };

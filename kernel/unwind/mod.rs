@@ -9,7 +9,7 @@ mod arch;
 mod c_api;
 mod memory;
 mod process;
-mod source;
+pub(crate) mod source;
 mod storage;
 pub(crate) mod task;
 mod tracers;

@@ -20,7 +20,7 @@ use kernel::bindings;
 const MAX_WAITS: u32 = 1024;
 
 /// How often the walk may still wait for I/O.
-pub(super) struct Waits(Cell<u32>);
+pub(crate) struct Waits(Cell<u32>);
 
 impl Waits {
     pub(super) fn take(&self) -> bool {
@@ -76,10 +76,10 @@ impl Stopped<'_> {
         if !self.waits.take() {
             return None;
         }
-        // Held until the page is in, so that userfaultfd cannot be armed after the check.
-        let lock = MmapLock::new(self.task, true).ok()?;
         let last = address.checked_add(u64::from(size).checked_sub(1)?)?;
         for byte in [address, last] {
+            // Held until the page is in, so that userfaultfd cannot be armed after the check.
+            let lock = MmapLock::new(self.task, true).ok()?;
             let vma = lock.vma(byte).filter(|vma| !vma.hazardous)?;
             // A file's fault handler could wait, unkillably, with the mmap lock held.
             let in_memory = match &vma.backing {
@@ -152,7 +152,7 @@ impl<'a> Process for &'a Stopped<'_> {
                 let facts = file.describe();
                 (
                     facts.identity,
-                    CachedFile::new(file, &facts, &self.waits).map(Image::File),
+                    CachedFile::new(file, &facts, Some(&self.waits)).map(Image::File),
                 )
             }
         };

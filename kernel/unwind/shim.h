@@ -6,7 +6,6 @@
 #ifndef _UNWIND_RUST_SHIM_H
 #define _UNWIND_RUST_SHIM_H
 
-#include <linux/buildid.h>
 #include <linux/unwind_deferred.h>
 
 struct file;
@@ -84,7 +83,8 @@ struct unwind_shim_vma {
 struct unwind_shim_file {
 	u64 size;
 	u64 identity[4];
-	bool page_cache;
+	bool ordinary;
+	bool readahead;
 	bool shmem;
 	bool fuse;
 };
@@ -94,7 +94,7 @@ bool unwind_shim_lock_mm(bool wait);
 void unwind_shim_unlock_mm(void);
 bool unwind_shim_vma_locked(unsigned long address, struct unwind_shim_vma *out);
 bool unwind_shim_vma_unlocked(unsigned long address, struct unwind_shim_vma *out);
-bool unwind_shim_fault_in(unsigned long address);
+bool unwind_shim_fault_in_and_unlock(unsigned long address);
 
 struct unwind_shim_folio {
 	struct folio *folio;	/* a counted reference */
@@ -106,9 +106,9 @@ struct unwind_shim_folio {
 void unwind_shim_describe_file(struct file *file, struct unwind_shim_file *out);
 bool unwind_shim_get_folio(struct file *file, u64 offset, struct unwind_shim_folio *out);
 void unwind_shim_put_folio(struct folio *folio);
+void unwind_shim_read_ahead(struct file *file, u64 offset);
 bool unwind_shim_read_file(struct file *file, u64 offset, void *buffer, size_t size);
 const char *unwind_shim_path(struct file *file, char *buffer, int size);
-unsigned int unwind_shim_build_id(struct file *file, unsigned char *id);
 
 void *unwind_shim_alloc(size_t size);
 

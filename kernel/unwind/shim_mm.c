@@ -78,10 +78,25 @@ bool unwind_shim_vma_unlocked(unsigned long address, struct unwind_shim_vma *out
 	return true;
 }
 
-/* Keeps the mmap lock throughout, so the VMA stays the one that was checked. */
-bool unwind_shim_fault_in(unsigned long address)
+/*
+ * Pages in an address of an anonymous or shmem VMA, and drops the mmap lock. No
+ * retry is allowed, as the VMA could then be another than the caller checked.
+ */
+bool unwind_shim_fault_in_and_unlock(unsigned long address)
 {
-	return !fixup_user_fault(current->mm, address, FAULT_FLAG_KILLABLE, NULL);
+	struct vm_area_struct *vma = vma_lookup(current->mm, address);
+	vm_fault_t result = VM_FAULT_SIGSEGV;
+
+	/* To read a hole in a shmem file would fill it. */
+	if (vma && (vma->vm_flags & VM_READ) &&
+	    (!vma->vm_file ||
+	     xa_load(&vma->vm_file->f_mapping->i_pages, linear_page_index(vma, address))))
+		result = handle_mm_fault(vma, address, FAULT_FLAG_KILLABLE, NULL);
+
+	/* A fatal signal ends the wait with the lock dropped. */
+	if (!(result & (VM_FAULT_RETRY | VM_FAULT_COMPLETED)))
+		mmap_read_unlock(current->mm);
+	return !(result & (VM_FAULT_RETRY | VM_FAULT_ERROR));
 }
 
 void unwind_shim_describe_file(struct file *file, struct unwind_shim_file *out)
@@ -94,9 +109,9 @@ void unwind_shim_describe_file(struct file *file, struct unwind_shim_file *out)
 	out->identity[2] = inode_get_ctime_sec(inode) * NSEC_PER_SEC + inode_get_ctime_nsec(inode);
 	out->identity[3] = out->size;
 	out->shmem = shmem_mapping(file->f_mapping);
-	out->page_cache = S_ISREG(inode->i_mode) && (file->f_mode & FMODE_READ) &&
-			  file->f_op->read_iter &&
-			  (file->f_mapping->a_ops->read_folio || out->shmem || IS_DAX(inode));
+	out->readahead = !IS_DAX(inode) && file->f_mapping->a_ops->read_folio;
+	out->ordinary = S_ISREG(inode->i_mode) && (file->f_mode & FMODE_READ) &&
+			file->f_op->read_iter && (out->readahead || out->shmem || IS_DAX(inode));
 	out->fuse = inode->i_sb->s_magic == FUSE_SUPER_MAGIC;
 }
 
@@ -122,7 +137,25 @@ void unwind_shim_put_folio(struct folio *folio)
 	folio_put(folio);
 }
 
-/* Not __kernel_read(): the program should see no fsnotify event or I/O count. */
+/*
+ * Brings a page in as a fault would. ->read_iter() could wait, unkillably, for
+ * an inode lock, and would touch the atime and the program's readahead state.
+ */
+void unwind_shim_read_ahead(struct file *file, u64 offset)
+{
+	struct file_ra_state state = {};
+	struct folio *folio;
+
+	file_ra_state_init(&state, file->f_mapping);
+	page_cache_sync_readahead(file->f_mapping, &state, file, offset >> PAGE_SHIFT, 4);
+	folio = filemap_get_folio(file->f_mapping, offset >> PAGE_SHIFT);
+	if (IS_ERR(folio))
+		return;
+	folio_wait_locked_killable(folio);
+	folio_put(folio);
+}
+
+/* For shmem and DAX. Not __kernel_read(), which raises fsnotify events. */
 bool unwind_shim_read_file(struct file *file, u64 offset, void *buffer, size_t size)
 {
 	struct kvec vec = { .iov_base = buffer, .iov_len = size };
@@ -141,13 +174,4 @@ const char *unwind_shim_path(struct file *file, char *buffer, int size)
 	const char *path = d_path(file_user_path(file), buffer, size);
 
 	return IS_ERR(path) ? NULL : path;
-}
-
-unsigned int unwind_shim_build_id(struct file *file, unsigned char *id)
-{
-	/* The form that never waits takes a VMA, but looks only at its file. */
-	struct vm_area_struct vma = { .vm_file = file };
-	u32 size;
-
-	return build_id_parse_nofault(&vma, id, &size) ? 0 : size;
 }

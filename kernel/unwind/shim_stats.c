@@ -52,8 +52,8 @@ DEFINE_SHOW_ATTRIBUTE(stats);
 static int methods_handler(const struct ctl_table *table, int write,
 			   void *buffer, size_t *length, loff_t *position)
 {
-	struct ctl_table reader = *table;
 	char text[32] = {};
+	const struct ctl_table reader = { .data = text, .maxlen = sizeof(text) };
 
 	if (write) {
 		if (*position || !unwind_rust_set_methods(buffer, *length))
@@ -62,8 +62,6 @@ static int methods_handler(const struct ctl_table *table, int write,
 		return 0;
 	}
 	unwind_rust_get_methods(text, sizeof(text) - 1);
-	reader.data = text;
-	reader.maxlen = sizeof(text);
 	return proc_dostring(&reader, write, buffer, length, position);
 }
 

@@ -93,8 +93,9 @@ void unwind_shim_forget_in_every_task(int slot)
 		unwind_rust_forget(thread, slot);
 }
 
-/* Being traced must not get a task OOM-killed, or make it loop in reclaim. */
+/* Being traced must not get a task OOM-killed, or have it compact memory. */
 void *unwind_shim_alloc(size_t size)
 {
-	return kvmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
+	return kvmalloc(size, GFP_KERNEL_ACCOUNT | __GFP_NOWARN |
+			      (size > PAGE_SIZE ? __GFP_NORETRY : __GFP_RETRY_MAYFAIL));
 }

@@ -47,27 +47,30 @@ impl Drop for Folio {
     }
 }
 
-pub(super) struct CachedFile<'a> {
+pub(crate) struct CachedFile<'a> {
     /// The folio last read, as reads come in runs.
     folio: Option<Folio>,
     file: File,
     size: u64,
-    /// `None` for FUSE, where a read that the server has accepted cannot be killed.
+    readahead: bool,
+    /// `None` if only cached pages are read, as for FUSE, where a read that the server has accepted
+    /// cannot be killed.
     waits: Option<&'a Waits>,
 }
 
 impl<'a> CachedFile<'a> {
     /// `None` unless the file is an ordinary one that can be read through the page cache.
-    pub(super) fn new(
+    pub(crate) fn new(
         file: File,
         facts: &bindings::unwind_shim_file,
-        waits: &'a Waits,
+        waits: Option<&'a Waits>,
     ) -> Option<Self> {
-        facts.page_cache.then(|| Self {
+        facts.ordinary.then(|| Self {
             folio: None,
             file,
             size: facts.size,
-            waits: (!facts.fuse).then_some(waits),
+            readahead: facts.readahead,
+            waits: waits.filter(|_| !facts.fuse),
         })
     }
 
@@ -87,12 +90,23 @@ impl<'a> CachedFile<'a> {
     fn read_elsewhere(&mut self, mut offset: u64, mut buffer: &mut [u8]) -> Result<(), Error> {
         while !buffer.is_empty() {
             self.folio = Folio::cached(&self.file, offset);
+            if self.folio.is_none() {
+                if !self.waits.is_some_and(Waits::take) {
+                    return Err(Error::Unreadable);
+                }
+                if !self.readahead {
+                    return self.read_without_folio(offset, buffer);
+                }
+                // SAFETY: The file is valid, and `new` saw that it has `read_folio`.
+                unsafe { bindings::unwind_shim_read_ahead(self.file.as_ptr(), offset) };
+                self.folio = Folio::cached(&self.file, offset);
+            }
             let copied = self
                 .folio
                 .as_ref()
                 .map_or(0, |folio| folio.copy(offset, buffer));
             if copied == 0 {
-                return self.read_from_disk(offset, buffer);
+                return Err(Error::Unreadable);
             }
             offset = offset.wrapping_add(copied as u64);
             buffer = buffer.get_mut(copied..).unwrap_or_default();
@@ -101,10 +115,7 @@ impl<'a> CachedFile<'a> {
     }
 
     #[cold]
-    fn read_from_disk(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        if !self.waits.is_some_and(Waits::take) {
-            return Err(Error::Unreadable);
-        }
+    fn read_without_folio(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
         let (to, size) = (buffer.as_mut_ptr().cast(), buffer.len());
         // SAFETY: `new` saw that the file has `read_iter`, and `to` is valid for `size` bytes.
         let done = unsafe { bindings::unwind_shim_read_file(self.file.as_ptr(), offset, to, size) };
@@ -113,7 +124,7 @@ impl<'a> CachedFile<'a> {
 }
 
 /// An ELF file that is mapped as code.
-pub(super) enum Image<'a> {
+pub(crate) enum Image<'a> {
     File(CachedFile<'a>),
     Vdso(&'static [u8]),
 }

@@ -23,15 +23,14 @@ use kernel::{
 };
 use pin_init::init_from_closure;
 
-/// An index, and how much of it is used.
 #[derive(Clone)]
-pub(super) struct Index(Arc<KVVec<u64>>, usize);
+pub(super) struct Index(Arc<KVVec<u64>>);
 
 impl Deref for Index {
     type Target = [u64];
 
     fn deref(&self) -> &[u64] {
-        self.0.get(..self.1).unwrap_or_default()
+        &self.0
     }
 }
 
@@ -167,10 +166,15 @@ impl Storage for RuleCache {
         capacity: usize,
         fill: impl FnOnce(&mut [u64]) -> Option<usize>,
     ) -> Option<Index> {
-        let mut words = zeroed_words(capacity)?;
-        let used = fill(words.as_mut_slice())?;
+        let mut roomy = zeroed_words(capacity)?;
+        let used = fill(&mut roomy)?;
+        // The cap counts entries, so no more than those is kept.
+        let mut words = zeroed_words(used)?;
+        for (to, from) in words.iter_mut().zip(&roomy) {
+            *to = *from;
+        }
         // Charged, but without reclaim, so that it cannot start the OOM killer.
         let flags = GFP_NOWAIT | __GFP_NOWARN | (GFP_KERNEL_ACCOUNT & !GFP_KERNEL);
-        Some(Index(Arc::new(words, flags).ok()?, used))
+        Some(Index(Arc::new(words, flags).ok()?))
     }
 }

@@ -12,7 +12,7 @@ use kernel::{
 /// Holds the addresses of the registered `unwind_work`s.
 static REGISTRY: Registry<KernelWord> = Registry([const { KernelWord::new(0) }; MAX_TRACERS]);
 
-/// In `unwind_work.bit` after a cancel. The 0 of a work that was never registered is no slot either.
+/// In `unwind_work.bit` after a cancel. The 0 of a new work is no slot either.
 const CANCELLED: i32 = -1;
 
 /// A tracer's `unwind_work`.

@@ -3,7 +3,10 @@
 //! Copies of the current task's mappings. No lock is held while one is used.
 
 use super::task::Current;
-use core::{mem::MaybeUninit, ptr::NonNull};
+use core::{
+    mem::{ManuallyDrop, MaybeUninit},
+    ptr::NonNull,
+};
 use kernel::{bindings, types::NotThreadSafe};
 
 /// The mmap lock was taken and waiting was not allowed, or the task was killed.
@@ -26,9 +29,11 @@ impl MmapLock {
         unsafe { Vma::filled_by(|out| bindings::unwind_shim_vma_locked(address as usize, out)) }
     }
 
-    pub(super) fn fault_in(&self, address: u64) -> bool {
-        // SAFETY: The lock is held.
-        unsafe { bindings::unwind_shim_fault_in(address as usize) }
+    /// Pages in `address`, whose mapping must be anonymous or shmem, and not hazardous.
+    pub(super) fn fault_in(self, address: u64) -> bool {
+        let _released_by_the_shim = ManuallyDrop::new(self);
+        // SAFETY: The lock is held, and is not released again.
+        unsafe { bindings::unwind_shim_fault_in_and_unlock(address as usize) }
     }
 }
 
@@ -119,6 +124,15 @@ impl File {
         // SAFETY: The file is valid by the invariant.
         unsafe { bindings::unwind_shim_describe_file(self.as_ptr(), &mut description) };
         description
+    }
+}
+
+impl Clone for File {
+    fn clone(&self) -> Self {
+        // SAFETY: The file is valid by the invariant.
+        unsafe { bindings::get_file(self.as_ptr()) };
+        // INVARIANT: A reference was just taken.
+        Self(self.0)
     }
 }
 

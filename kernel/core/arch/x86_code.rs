@@ -29,6 +29,11 @@ pub fn ends_in_call(before: &Before) -> bool {
             .any(|((opcode, modrm), length)| *opcode == 0xff && indirect(*modrm, length))
 }
 
+/// Whether `before` can end in a return instruction.
+pub fn ends_in_return(before: &Before) -> bool {
+    matches!(before, [.., 0xc3])
+}
+
 /// If `before` ends in a direct call, how far its target is from the return address.
 pub fn direct_call_offset(before: &Before) -> Option<i32> {
     match *before {
@@ -77,8 +82,22 @@ pub fn pushed_outside_frame(arch: Arch, before: &Before, after: &After) -> Optio
         (_, [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..]) => Pushed::Words(0),
         (_, [0x68, _, _, _, _, 0xe9, ..]) => Pushed::Words(0),
         ([_, _, _, 0x68, ..], [0xe9, ..]) => Pushed::Words(1),
-        // mold's: mov $n,%r11d; jmp *GOT.
+        // mold's: mov $n,%r11d; jmp *GOT. Its first entry starts by pushing %r11.
         (_, [0x41, 0xbb, _, _, _, _, 0xff, 0x25]) => Pushed::Words(0),
+        (_, [0x41, 0x53, 0xff, 0x35, ..]) => Pushed::Words(0),
+        // _init and _fini, where each new process takes its first page fault:
+        // sub $8,%rsp; [mov GOT,%rax; test; je; call *%rax;] add $8,%rsp; ret.
+        (
+            _,
+            [0x48, 0x83, 0xec, 8, 0x48, 0x8b, 0x05, _] | [0x48, 0x83, 0xec, 8, 0x48, 0x83, 0xc4, 8],
+        ) => Pushed::Words(0),
+        ([.., 0x48, 0x83, 0xec, 8], [0x48, 0x8b, 0x05, ..]) => Pushed::Words(1),
+        (
+            _,
+            [0x48, 0x85, 0xc0, 0x74, 2, 0xff, 0xd0, 0x48]
+            | [0x74, 2, 0xff, 0xd0, 0x48, 0x83, 0xc4, 8],
+        ) => Pushed::Words(1),
+        (_, [0x48, 0x83, 0xc4, 8, 0xc3, ..]) => Pushed::Words(1),
         _ => return None,
     })
 }

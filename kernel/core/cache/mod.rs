@@ -99,7 +99,7 @@ pub trait Storage {
     ) -> Option<Self::Index>;
 }
 
-/// Taken before a mapping is looked up, to notice that the answer may be old by the time it is used.
+/// Taken before a mapping is looked up, to notice that the answer has become old.
 #[derive(Clone, Copy)]
 pub struct Ticket(u64);
 

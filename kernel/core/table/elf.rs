@@ -7,6 +7,7 @@ use super::reader::{Cursor, Reader, Region};
 use super::{Error, Source};
 
 const PT_LOAD: u32 = 1;
+const PT_NOTE: u32 = 4;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PT_GNU_SFRAME: u32 = 0x6474_e554;
 const PF_X: u32 = 1;
@@ -182,6 +183,24 @@ impl Elf {
             }
         }
         Ok(layout)
+    }
+
+    /// The first thing that `search` finds in a segment of notes.
+    pub(super) fn find_in_notes<S: Source, T>(
+        &self,
+        reader: &mut Reader<'_, S>,
+        mut search: impl FnMut(&mut Reader<'_, S>, Region) -> Result<Option<T>, Error>,
+    ) -> Result<Option<T>, Error> {
+        for index in 0..self.segments.count {
+            let Segment { kind, extent, .. } = self.segment(reader, index)?;
+            if kind != PT_NOTE {
+                continue;
+            }
+            if let Some(found) = search(reader, extent.region()?)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
     }
 
     /// From `address` to the end of the loaded segment that holds it.

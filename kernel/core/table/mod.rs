@@ -5,6 +5,7 @@
 //! Any local user controls these bytes, and can change them between two reads. Code is named by
 //! its file offset throughout; ELF addresses do not leave this module.
 
+mod build_id;
 mod cfi;
 mod eh_frame;
 mod eh_frame_hdr;
@@ -19,6 +20,7 @@ mod sframe;
 mod source;
 mod tables;
 
+pub use build_id::build_id;
 pub use expression::Machine;
 pub use row::{Cfa, Expression, Register, Row};
 pub use source::{Budget, Error, Source};

@@ -30,21 +30,21 @@ impl<F: Source, S: Storage> Module<F, S> {
         code: Code,
         row: &mut Row,
     ) -> Result<Resolved, Error> {
-        let covered = self.row(context, code.instruction(), row)?;
-        if let Code::Return(address) = code {
-            let past_function = !covered || row.to_function_end == 1;
-            if past_function && !self.follows_call(memory, context, address)? {
-                if self.row(context, address, row)? && row.into_function == 0 {
-                    // A signal trampoline is planted too, but knows its caller.
-                    return Ok(match row.signal_frame {
-                        true => Resolved::Row,
-                        false => Resolved::Rule(Rule::PLANTED),
-                    });
-                }
-                if covered && self.row(context, code.instruction(), row)? {
+        let mut covered = self.row(context, code.instruction(), row)?;
+        // No call left an address that is just past a function, unless that ends in one.
+        if matches!(code, Code::Return(_)) && (!covered || row.to_function_end == 1) {
+            let address = code.address();
+            let before = self.code(memory, &mut context.budget, address.wrapping_sub(8))?;
+            if !arch::ends_in_call(&before) {
+                let starts_function = self.row(context, address, row)? && row.into_function == 0;
+                // A signal trampoline is planted too, but knows its caller.
+                if starts_function && row.signal_frame {
                     return Ok(Resolved::Row);
                 }
-                return self.guess(memory, context, code).map(Resolved::Rule);
+                if starts_function || arch::ends_in_return(&before) {
+                    return Ok(Resolved::Rule(Rule::PLANTED));
+                }
+                covered = covered && self.row(context, code.instruction(), row)?;
             }
         }
         if covered {
