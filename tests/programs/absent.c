@@ -7,13 +7,12 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include "assembly.h"
 #include "plugin.h"
 
 #define PAGEMAP_SWAPPED (1ULL << 62)
 #define ATTEMPTS 50
 #define PAUSE_MICROSECONDS 20000
-
-void mark_on_stack(void *stack_pointer);
 
 static struct plugin plugin;
 static const char *plugin_path;
@@ -60,26 +59,29 @@ static FRAME void swapped_stack(const char *unused)
 	padded();
 }
 
-static int is_cached(void *page)
+static int is_cached(char *start, size_t bytes)
 {
-	unsigned char state;
+	for (size_t at = 0; at < bytes; at += PAGE) {
+		unsigned char state;
 
-	check(!mincore(page, PAGE, &state), "mincore");
-	return state & 1;
+		check(!mincore(start + at, PAGE, &state), "mincore");
+		if (state & 1)
+			return 1;
+	}
+	return 0;
 }
 
 /* Pushes the plugin's headers, code and tables out of the page cache. */
 static void evict_plugin(void)
 {
-	size_t bytes = plugin.tables + PAGE - plugin.base;
 	int file = open(plugin_path, O_RDONLY);
 
 	for (int i = 0; i < ATTEMPTS; i++) {
 		/* Only mapped pages go to swap, and only unmapped ones are dropped. */
-		madvise(plugin.base, bytes, MADV_POPULATE_READ);
-		madvise(plugin.base, bytes, MADV_PAGEOUT);
+		madvise(plugin.base, plugin.bytes, MADV_POPULATE_READ);
+		madvise(plugin.base, plugin.bytes, MADV_PAGEOUT);
 		check(!posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), "fadvise");
-		if (!is_cached(plugin.base) && !is_cached(plugin.tables))
+		if (!is_cached(plugin.base, plugin.bytes))
 			return (void)close(file);
 		usleep(PAUSE_MICROSECONDS);
 	}
@@ -111,7 +113,7 @@ static FRAME void stalling(void)
 	tell_server("fuse/stall");
 	leaf();
 	tell_server("fuse/resume");
-	check(!madvise(plugin.base, plugin.tables + PAGE - plugin.base, MADV_POPULATE_READ), "read");
+	check(!madvise(plugin.base, plugin.bytes, MADV_POPULATE_READ), "madvise");
 	leaf();
 }
 
@@ -124,10 +126,11 @@ static FRAME void stalled_tables(const char *path)
 
 static FRAME void stalled_stack(const char *path)
 {
-	char *stack = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, open(path, O_RDONLY), 0);
+	int file = open(path, O_RDONLY);
+	char *stack = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
 
 	check(stack != MAP_FAILED, path);
-	check(!is_cached(stack), "the file is cached");
+	check(!is_cached(stack, PAGE), "the file is cached");
 	tell_server("fuse/stall");
 	mark_on_stack(stack);
 	tell_server("fuse/resume");

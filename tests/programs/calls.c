@@ -12,7 +12,7 @@ static FRAME void leaf(void)
 }
 
 /* One build puts this section in a segment of its own, with another offset from the file. */
-static FRAME __section("far") void middle(void)
+[[gnu::section("far")]] static FRAME void middle(void)
 {
 	char buffer[200];
 

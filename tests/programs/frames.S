@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Code that no unwind table covers. */
-#include "asm.h"
+#include "asm.inc"
 
 /* with_frame_pointer(function, frame_pointer); it can be copied elsewhere, as a JIT's code. */
 begin with_frame_pointer

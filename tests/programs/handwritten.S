@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* x86-64 functions whose unwind tables are unusual, but true at every instruction. */
-#include "asm.h"
+#include "asm.inc"
 
 #define DW_CFA_def_cfa_expression 0x0f
 #define DW_OP_deref 0x06
@@ -26,7 +26,8 @@ begin_cfi cfa_in_scratch_then_memory
 	sub	$200, %rsp
 	and	$-64, %rsp
 	mov	%r11, 24(%rsp)
-	.cfi_escape DW_CFA_def_cfa_expression, 5, DW_OP_breg_rsp, 24, DW_OP_deref, DW_OP_plus_uconst, 8
+	.cfi_escape DW_CFA_def_cfa_expression, 5
+	.cfi_escape DW_OP_breg_rsp, 24, DW_OP_deref, DW_OP_plus_uconst, 8
 	xor	%r11d, %r11d
 	call	*%rdi
 	mov	24(%rsp), %rsi

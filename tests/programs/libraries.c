@@ -3,7 +3,10 @@
 #include <sys/mman.h>
 #include "plugin.h"
 
-static struct plugin plugin;
+#define MAX_ADDED 200
+
+static struct plugin plugin, added[MAX_ADDED];
+static int count, entered;
 
 static FRAME void callback(void)
 {
@@ -30,7 +33,20 @@ static void unload(const char *unused)
 /* Loads one more library, wherever it fits. */
 static void add(const char *path)
 {
-	plugin = load_plugin(path);
+	check(count < MAX_ADDED, "too many libraries");
+	added[count++] = plugin = load_plugin(path);
+}
+
+static FRAME void enter_next(void)
+{
+	entered < count ? added[entered++].call(enter_next) : callback();
+}
+
+/* One stack through every added library. */
+static FRAME void call_all(const char *unused)
+{
+	entered = 0;
+	enter_next();
 }
 
 static FRAME void call(const char *unused)
@@ -53,34 +69,24 @@ static void edit_tables(const char *other_path)
 	memcpy(plugin.tables, other.tables, PAGE);
 }
 
-/* A child runs the scenarios up to `join`; then this process runs those after it. */
-static int in_parent;
-
-static void split(const char *unused)
+/* A child runs the remaining scenarios. After it, this process calls its plugin and ends. */
+static FRAME void split(const char *unused)
 {
 	pid_t child = fork();
 
-	if (child)
-		check(!wait_for(child), "the child failed");
-	in_parent = child;
+	if (!child)
+		return;
+	check(!wait_for(child), "the child failed");
+	plugin.call(callback);
+	exit(0);
 }
 
 int main(int argc, char **argv)
 {
 	static const struct scenario list[] = {
 		SCENARIO(load), SCENARIO(unload), SCENARIO(add), SCENARIO(call), SCENARIO(shell),
-		SCENARIO(edit_tables), SCENARIO(split), {}
+		SCENARIO(call_all), SCENARIO(edit_tables), SCENARIO(split), {}
 	};
 
-	for (int i = 1; i < argc; i++) {
-		char *one[] = { NULL, argv[i], NULL };
-
-		if (strcmp(argv[i], "join") && !in_parent)
-			run_scenarios(one, list);
-		else if (!in_parent)
-			return 0;
-		else if (!strcmp(argv[i], "join"))
-			in_parent = 0;
-	}
-	return 0;
+	return run_scenarios(argv, list);
 }

@@ -5,8 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ptrace.h>
-#include <time.h>
-#include "mark.h"
+#include "load.h"
 
 /* A frame between the scenario and its system call. */
 static FRAME long enter(long number, long first, long second, long third)
@@ -16,7 +15,7 @@ static FRAME long enter(long number, long first, long second, long third)
 
 static FRAME void execs(const char *unused)
 {
-	char *words[] = { "true", NULL };
+	static const char * const words[] = { "true", NULL };
 
 	enter(SYS_execve, (long)"/bin/true", (long)words, (long)environ);
 	errx(1, "execve failed");
@@ -57,26 +56,15 @@ static FRAME void signalled(const char *unused)
 	enter(SYS_kill, getpid(), SIGUSR1, 0);
 }
 
-static long milliseconds_used(void)
+static FRAME void load(const char *unused)
 {
-	struct timespec used;
-
-	enter(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, (long)&used, 0);
-	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
-}
-
-/* Signals and system calls between two marks, for this much CPU time. */
-static FRAME void load(const char *milliseconds)
-{
-	long end = milliseconds_used() + atol(milliseconds);
 	pid_t self = getpid();
+	long end;
 
 	signal(SIGUSR1, handler);
-	mark();
-	while (milliseconds_used() < end)
+	for (end = begin_load(); load_goes_on(end);)
 		for (int i = 0; i < 20; i++)
 			enter(SYS_kill, self, SIGUSR1, 0);
-	mark();
 }
 
 static FRAME void move_to(int cpu)

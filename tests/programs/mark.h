@@ -17,8 +17,6 @@
 #define MARK_SYSCALL 4242
 #define PAGE 4096UL
 
-#define __section(name) __attribute__((__section__(name)))
-
 /* A function that keeps its name and its own frame. */
 #ifdef __clang__
 #define FRAME __attribute_noinline__
@@ -100,8 +98,5 @@ static __always_inline int run_scenarios(char **words, const struct scenario *li
 	}
 	return 0;
 }
-
-/* From frames.S: calls a function from code that no table covers, with this in its rbp. */
-void with_frame_pointer(void (*function)(void), unsigned long frame_pointer);
 
 #endif /* MARK_H */

@@ -3,7 +3,7 @@
  * A library with one function. Builds with different FRAME_BYTES have the same layout, so that
  * only the unwind rule for its return address tells them apart.
  */
-#include "asm.h"
+#include "asm.inc"
 
 /* plugin_call(function) */
 begin_cfi plugin_call

@@ -13,6 +13,8 @@ struct plugin {
 	char *base;
 	/* The page with .eh_frame_hdr and .eh_frame. */
 	char *tables;
+	/* From the base to the end of that page. */
+	size_t bytes;
 };
 
 static inline struct plugin load_plugin(const char *path)
@@ -26,6 +28,7 @@ static inline struct plugin load_plugin(const char *path)
 	check(plugin.call && !_dl_find_object(plugin.call, &object), "plugin_call");
 	plugin.base = object.dlfo_map_start;
 	plugin.tables = page_of(object.dlfo_eh_frame);
+	plugin.bytes = plugin.tables + PAGE - plugin.base;
 	return plugin;
 }
 

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Chains of frame pointers, good and bad, and code made at run time. */
 #include <sys/mman.h>
+#include "assembly.h"
 #include "mark.h"
-
-void with_own_frame(void (*function)(void));
-extern char with_frame_pointer_resumes[], frames_end[];
 
 static int depth;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Places for uprobes. */
 #include <sys/mman.h>
-#include "mark.h"
+#include "load.h"
 
 /* The tests filter page faults by this address. */
 #define FRESH_PAGE ((char *)0x10000000)
@@ -43,6 +43,14 @@ static FRAME void has_call(const char *unused)
 	asm volatile(".globl probed_call; probed_call: call callee" : : : "memory");
 }
 
+/* After its first hit, a probe on this nop becomes a call to a trampoline, as USDT probes do. */
+static FRAME void has_nop(const char *unused)
+{
+	callee();
+	asm volatile(".balign 16; .globl probed_nop; probed_nop: .byte 0x0f, 0x1f, 0x44, 0, 0"
+		     : : : "memory");
+}
+
 /* The store faults while it is being stepped out of line. */
 static FRAME void stores(char *address)
 {
@@ -60,10 +68,21 @@ static FRAME void faults(const char *unused)
 	stores(FRESH_PAGE);
 }
 
+static FRAME void load(const char *unused)
+{
+	char byte;
+
+	for (long end = begin_load(); load_goes_on(end);) {
+		stores(&byte);
+		has_nop(NULL);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario list[] = {
-		SCENARIO(calls), SCENARIO(has_call), SCENARIO(faults), {}
+		SCENARIO(calls), SCENARIO(has_call), SCENARIO(has_nop), SCENARIO(faults),
+		SCENARIO(load), {}
 	};
 
 	return run_scenarios(argv, list);

@@ -5,7 +5,7 @@
 
 frame_pointers=(-fno-omit-frame-pointer -fno-shrink-wrap)
 
-c_program calls calls.c
+c_program calls ./calls.c
 c_program calls-32 calls.c -m32
 c_program calls-fp calls.c "${frame_pointers[@]}"
 c_program calls-fp-32 calls.c "${frame_pointers[@]}" -m32
@@ -29,23 +29,27 @@ for name in chain-v2 chain-v2-pcrel chain-v3; do
 	program "sframe-$name" "sframe/$name" -- install "sframe/$name" @OUT@
 done
 
-c_program pointers pointers.c frames.S
+c_program pointers ./pointers.c frames.S
 for bits in 64 32; do
 	c_program "pointers-bare-$bits" pointers.c frames.S "${frame_pointers[@]}" "-m$bits" \
 		-fno-asynchronous-unwind-tables
 done
 
-c_program signals signals.c handwritten.S
+c_program signals ./signals.c handwritten.S
 c_program signals-32 signals.c -m32
 
-c_program step step.c
-c_program stepped stepped.c handwritten.S -Wl,-z,lazy
+c_program step ./step.c
+c_program stepped ./stepped.c handwritten.S -Wl,-z,lazy
 c_program stepped-fp stepped.c handwritten.S -Wl,-z,lazy "${frame_pointers[@]}"
 c_program stepped-ibt stepped.c handwritten.S -Wl,-z,lazy,-z,ibtplt -fcf-protection
 c_program stepped-sframe stepped.c handwritten.S -Wl,-z,lazy -Wa,--gsframe,--no-warn
+for linker in gold lld mold; do
+	c_program "stepped-$linker" stepped.c handwritten.S -Wl,-z,lazy "-fuse-ld=$linker"
+done
+c_program stepped-static stepped.c handwritten.S -static
 c_program stepped-32 stepped.c -Wl,-z,lazy -m32
 
-c_program libraries libraries.c
+c_program libraries ./libraries.c
 c_program plugin-small.so plugin.S -shared -DFRAME_BYTES=24
 c_program plugin-large.so plugin.S -shared -DFRAME_BYTES=88
 c_program plugin-endless.so plugin.S -shared -DFRAME_BYTES=24 -DIDLE_RULES=1000000

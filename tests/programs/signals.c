@@ -2,6 +2,7 @@
 /* Signal handlers, and the other cases where an address at a function's edge misleads. */
 #include <setjmp.h>
 #include <signal.h>
+#include "assembly.h"
 #include "mark.h"
 
 #define ALTERNATE_BYTES 65536
@@ -49,8 +50,9 @@ static FRAME void alternate(const char *side)
 {
 	static char below[ALTERNATE_BYTES];
 	char above[ALTERNATE_BYTES];
-	stack_t stack = { .ss_sp = strcmp(side, "above") ? below : above, .ss_size = sizeof(above) };
+	stack_t stack = { .ss_size = ALTERNATE_BYTES };
 
+	stack.ss_sp = strcmp(side, "above") ? below : above;
 	check(!sigaltstack(&stack, NULL), "sigaltstack");
 	handle(SIGUSR1, inner_handler, SA_ONSTACK);
 	interrupted(SIGUSR1);
@@ -59,9 +61,6 @@ static FRAME void alternate(const char *side)
 }
 
 #ifdef __x86_64__
-void ends_in_call(void (*function)(int));
-void traps_at_once(void);
-
 static sigjmp_buf way_back;
 
 static FRAME void never_returns(int unused)

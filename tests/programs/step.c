@@ -17,6 +17,7 @@
 #define MAX_CALLS 256
 #define LONGEST_INSTRUCTION 15
 #define USER32_CS 0x23
+#define HANDLER_STARTS SIGTRAP
 
 static struct call {
 	unsigned long resumes_at;
@@ -51,7 +52,9 @@ static void follow(const struct user_regs_struct *before, const struct user_regs
 	if (now->rsp != before->rsp - word)
 		return;
 	pushed = top_of_stack(now);
-	if (pushed > before->rip && pushed - before->rip <= LONGEST_INSTRUCTION && pushed != now->rip)
+	if (pushed == now->rip)
+		return;
+	if (pushed > before->rip && pushed - before->rip <= LONGEST_INSTRUCTION)
 		push(pushed, now->rsp);
 }
 
@@ -78,9 +81,10 @@ int main(int argc, char **argv)
 	}
 	wait_for(child);
 	for (;; before = now) {
+		int resume = stepping ? PTRACE_SINGLESTEP : PTRACE_CONT;
 		siginfo_t info;
 
-		check(!ptrace(stepping ? PTRACE_SINGLESTEP : PTRACE_CONT, child, NULL, pass_on), "resume");
+		check(!ptrace(resume, child, NULL, pass_on), "resume");
 		status = wait_for(child);
 		if (!WIFSTOPPED(status))
 			return !!status;
@@ -91,11 +95,11 @@ int main(int argc, char **argv)
 			pass_on = info.si_signo == SIGCHLD ? 0 : info.si_signo;
 			continue;
 		}
+		pass_on = 0;
 		/* The stop at a handler's start is no signal, so it has no stack. */
-		if (pass_on) {
+		if (info.si_code == HANDLER_STARTS) {
 			push(before.rip, before.rsp - 1);
 			push(top_of_stack(&now), now.rsp);
-			pass_on = 0;
 			continue;
 		}
 		if (info.si_code == SI_KERNEL)

@@ -3,6 +3,7 @@
 #include <alloca.h>
 #include <signal.h>
 #include <time.h>
+#include "assembly.h"
 #include "mark.h"
 
 /* Starts or stops the stepping. */
@@ -39,11 +40,20 @@ static FRAME void lazy_binding(void)
 	getppid();
 }
 
+/* A static program has a stub for this one too, as its code is chosen at start-up. */
+static FRAME void bound_stubs(void)
+{
+	char text[] = "a";
+
+	keep(text);
+	keep(text + strlen(text));
+}
+
 static FRAME void vdso_calls(void)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	/* Other clocks start again after each timer tick, which a stepped task may never beat. */
 	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
 }
 
@@ -90,9 +100,6 @@ static FRAME void signalled(void)
 }
 
 #ifdef __x86_64__
-void cfa_in_scratch_then_memory(void (*function)(void));
-void cfa_in_rbx(void (*function)(void));
-
 static FRAME void handwritten(void)
 {
 	/* This frame needs rbp, which the callees hide. */
@@ -121,8 +128,9 @@ static FRAME void steps(const char *name)
 #ifdef __x86_64__
 		SCENARIO(handwritten),
 #endif
-		SCENARIO(prologues), SCENARIO(lazy_binding), SCENARIO(vdso_calls),
-		SCENARIO(realigned), SCENARIO(forks), SCENARIO(sort), SCENARIO(signalled), {}
+		SCENARIO(prologues), SCENARIO(lazy_binding), SCENARIO(bound_stubs),
+		SCENARIO(vdso_calls), SCENARIO(realigned), SCENARIO(forks), SCENARIO(sort),
+		SCENARIO(signalled), {}
 	};
 
 	signal(SIGUSR1, handler);

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include "mark.h"
 
+#define KVM_DEVICE "/dev/kvm"
+
 static void *map(size_t bytes, int flags, int file, off_t offset)
 {
 	void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | flags, file, offset);
@@ -49,6 +51,8 @@ static FRAME void uring(const char *in_worker)
 		};
 	*(unsigned int *)(queue + layout.sq_off.tail) = 1;
 	check(submit_and_wait(ring) == 1, "io_uring_enter");
+	/* Lets the worker go to sleep. */
+	usleep(100000);
 }
 
 static FRAME long run_guest(int cpu)
@@ -66,7 +70,7 @@ static FRAME void kvm(const char *unused)
 		.memory_size = PAGE,
 		.userspace_addr = (unsigned long)memory,
 	};
-	int machine = ioctl(open("/dev/kvm", O_RDWR), KVM_CREATE_VM, 0);
+	int machine = ioctl(open(KVM_DEVICE, O_RDWR), KVM_CREATE_VM, 0);
 	struct kvm_run *state;
 	int cpu;
 

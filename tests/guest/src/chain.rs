@@ -21,7 +21,7 @@ use crate::symbols::Elf;
 /// What is outside `main` in a glibc program.
 pub const START: &str = "libc|__libc_start_call_main __libc_start_main _start";
 /// What is outside a glibc thread's function: `start_thread` and `clone3`.
-pub const THREAD_START: &str = "libc libc";
+pub const THREAD_START: &str = "libc|start_thread libc|__clone3";
 
 /// A stack that a test expects.
 #[derive(Clone, Debug)]
@@ -60,14 +60,20 @@ impl Chain {
         matches(&words, &stack.frames, 0)
     }
 
-    /// Checks the frames and, on a kernel that gives one, the end reason.
-    pub fn check(&self, stack: &Stack) -> Outcome {
+    /// Checks the frames alone.
+    pub fn check_frames(&self, stack: &Stack) -> Outcome {
         ensure!(
             self.has_frames_of(stack),
             "got [{}], expected [{}]",
             describe(stack),
             self.pattern
         );
+        Ok(())
+    }
+
+    /// Checks the frames and, on a kernel that gives one, the end reason.
+    pub fn check(&self, stack: &Stack) -> Outcome {
+        self.check_frames(stack)?;
         ensure!(
             Kernel::running() == Kernel::C || stack.end.is_some_and(|end| self.ends.contains(&end)),
             "got [{}], expected it to end as {:?}",

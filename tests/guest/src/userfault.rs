@@ -25,7 +25,7 @@ pub struct Unserved {
 impl Unserved {
     /// Maps `bytes` of it, a multiple of the page size.
     pub fn new(bytes: usize) -> Outcome<Self> {
-        // SAFETY: the descriptor is used only for the fresh mapping below, which holds no Rust value.
+        // SAFETY: the descriptor is used only for the new mapping below, which holds no value.
         let faults = unsafe { userfaultfd(UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::NONBLOCK) };
         let faults = faults.context("userfaultfd")?;
         let access = ProtFlags::READ | ProtFlags::WRITE;

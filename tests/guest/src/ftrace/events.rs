@@ -6,9 +6,13 @@ use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::perf::Record;
 use ustack_selftest::programs::{self, MARK_SYSCALL};
 use ustack_selftest::stats::Stats;
-use ustack_selftest::tracefs::{Event, Instance, Probe, Trace, OPTION};
+use ustack_selftest::tracefs::{Event, Instance, Probe, Trace, OPTION, ROOT};
 
 use crate::expect::{plain, recursion, test};
+
+const CLOCK_GETTIME: u32 = 228;
+/// The counters are not read at one instant, so a few walks may be counted in part.
+const IN_FLIGHT: u64 = 4;
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -61,7 +65,7 @@ fn every_kind_of_event() -> Outcome {
         Probe::kernel("__x64_sys_clock_gettime")?,
     ];
     let in_one_system_call = [
-        Event::entering(228),
+        Event::entering(CLOCK_GETTIME),
         Event::new("syscalls:sys_enter_clock_gettime", ""),
         probes[1].event(),
         Event::new("syscalls:sys_exit_clock_gettime", ""),
@@ -111,7 +115,7 @@ fn trace_cmd() -> Outcome {
     // trace-cmd leaves the top instance as it set it.
     programs::shell(&format!(
         "cd {}; echo 0 >{OPTION}; echo >trace; echo 1 >tracing_on",
-        ustack_selftest::tracefs::ROOT
+        ROOT
     ))?;
     recorded?;
 
@@ -156,6 +160,3 @@ fn all_events_at_once() -> Outcome {
     ensure!(everything.read("trace")?.contains("<user stack unwind>"));
     Ok(())
 }
-
-/// The counters are not read at one instant.
-const IN_FLIGHT: u64 = 4;

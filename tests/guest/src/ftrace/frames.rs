@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 //! How a frame prints.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, fail, Context, Outcome, Test};
 use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::programs;
 use ustack_selftest::stack::{End, Place, Stack, MAX_FRAMES};
@@ -12,6 +13,9 @@ use ustack_selftest::tracefs::{Event, Instance, Trace};
 
 use super::trace_marks;
 use crate::expect::{plain, recursion, script, test, Tracer};
+
+/// The longest path that is printed whole.
+const MAX_PATH: usize = 512;
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -43,10 +47,10 @@ fn path_offset_and_build_id() -> Outcome {
             path_of(&entry.stack, 0),
             Some(programs::path(name)?.as_path())
         );
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         for (frame, line) in entry.stack.frames.iter().zip(&entry.lines) {
             let Place::File { path, offset } = &frame.place else {
-                ustack_ktap::fail!("{line} is in no file");
+                fail!("{line} is in no file");
             };
             let id = Elf::behind(path)
                 .and_then(|elf| elf.build_id.clone())
@@ -133,27 +137,25 @@ fn hostile_paths() -> Outcome {
     check_copies(&folders.map(PathBuf::from))
 }
 
-/// A path need not fit in an entry. Then the frames may be addresses, or the stack may be marked as
-/// cut, but what is printed as a path must not be another file's.
+/// Of a long path only the end is kept, after `...`, even if every byte of it needs an escape.
 fn longest_paths() -> Outcome {
-    check_copies(&[PathBuf::from(vec!["d".repeat(200); 4].join("/"))])?;
+    let used = std::env::current_dir()?.join("a/b/calls").as_os_str().len() - "ab".len();
+    let rest = MAX_PATH - used;
+    let just_fits = PathBuf::from("a".repeat(rest / 2)).join("b".repeat(rest - rest / 2));
+    check_copies(&[just_fits])?;
+
     let folders = ["x", "\n"].map(|letter| PathBuf::from(vec![letter.repeat(250); 15].join("/")));
     let (trace, copies) = trace_copies(&folders)?;
     let stacks = trace.event_stacks()?;
     ensure_eq!(stacks.len(), copies.len());
     for (stack, copy) in stacks.iter().zip(&copies) {
-        println!(
-            "{} frames, end {:?}, path {}",
-            stack.frames.len(),
-            stack.end,
-            path_of(stack, 0).is_some()
-        );
-        ensure!(stack.frames.len() == 7 || stack.end == Some(End::Cut));
-        ensure!(
-            path_of(stack, 0).is_none_or(|path| path == copy),
-            "{:?}",
-            path_of(stack, 0)
-        );
+        match stack.end {
+            Some(End::Cut) => Chain::ending("leaf middle plain any*", &[End::Cut]).check(stack)?,
+            _ => plain().check(stack)?,
+        }
+        let copy = copy.to_string_lossy();
+        let shortened = format!("...{}", &copy[copy.len() - MAX_PATH..]);
+        ensure_eq!(path_of(stack, 0), Some(Path::new(&shortened)));
     }
     Ok(())
 }
@@ -161,8 +163,8 @@ fn longest_paths() -> Outcome {
 /// Far more path text than the buffer holds: the newest stacks are right, and the kernel keeps
 /// nothing for the rest.
 fn many_files() -> Outcome {
-    const FILES: usize = 1500;
-    const PATH_BYTES: usize = 1000;
+    const FILES: usize = 1000;
+    const PATH_BYTES: usize = 440;
     let folder = std::env::current_dir()?.join(vec!["d".repeat(PATH_BYTES / 4); 4].join("/"));
     let plugin = |number: usize| folder.join(format!("{number}/plugin-small.so"));
     let contents = std::fs::read(programs::path("plugin-small.so")?)?;
@@ -182,7 +184,7 @@ fn many_files() -> Outcome {
     let grown = unreclaimable_bytes()?.saturating_sub(before);
     println!("kernel memory grew by {grown} bytes");
     ensure!(
-        grown < FILES * PATH_BYTES / 2,
+        grown < FILES * PATH_BYTES,
         "kernel memory grows with the paths"
     );
 

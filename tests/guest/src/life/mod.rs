@@ -7,6 +7,7 @@ mod probes;
 mod tasks;
 
 use ustack_ktap::{Kernel, Outcome, Test};
+use ustack_selftest::chain::Chain;
 use ustack_selftest::tracefs::Event;
 
 use crate::expect::{Script, Tracer};
@@ -32,12 +33,7 @@ fn builds(program: &str) -> Vec<String> {
 }
 
 /// Checks the events that each build of the program causes in these scenarios.
-fn check(
-    tracer: Tracer,
-    events: &[Event],
-    command: &str,
-    chains: &[ustack_selftest::chain::Chain],
-) -> Outcome {
+fn check(tracer: Tracer, events: &[Event], command: &str, chains: &[Chain]) -> Outcome {
     let (program, scenarios) = command.split_once(' ').unwrap_or((command, ""));
     let own = format!("comm ~ \"{program}*\"");
     let events: Vec<Event> = events.iter().map(|event| event.and(&own)).collect();

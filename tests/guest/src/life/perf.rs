@@ -16,6 +16,7 @@ const SCHED_SETAFFINITY: u32 = 203;
 pub fn tests() -> Vec<Test> {
     vec![
         test!("life", sample_max_stack).fails_on_c(),
+        test!("life", sample_max_stack_after_delivery).rust_only(),
         test!("life", wild_frame_pointer_into_userfaultfd).fails_on_c(),
         test!("life", migration_under_stock_perf),
         test!("life", migration_out_of_the_only_ring).fails_on_c(),
@@ -33,6 +34,18 @@ fn sample_max_stack() -> Outcome {
         .into_iter()
         .fold(Script::default(), add)
         .check(Tracer::Perf, &[limited])
+}
+
+/// The second sample comes after the delivery, so its frames are inline.
+fn sample_max_stack_after_delivery() -> Outcome {
+    let events = ["syscalls:sys_enter_kill", "signal:signal_deliver"]
+        .map(|name| Event::new(&format!("{name}/max-stack=2/"), "sig == 10"));
+    super::check(
+        Tracer::Perf,
+        &events,
+        "life signalled",
+        &vec![Chain::whole("enter signalled"); 2],
+    )
 }
 
 fn wild_frame_pointer_into_userfaultfd() -> Outcome {
@@ -70,10 +83,12 @@ fn migration_under_stock_perf() -> Outcome {
         .options(&["-C", "0"])
         .shell(&script)?
         .stacks()?;
-    check_all(
-        &stacks,
-        &vec![Chain::from_main("enter move_to migrates"); builds.len()],
-    )
+    ensure_eq!(stacks.len(), builds.len());
+    // The end reason is traced on the other CPU, which is not recorded.
+    let chain = Chain::from_main("enter move_to migrates");
+    stacks
+        .iter()
+        .try_for_each(|stack| chain.check_frames(stack))
 }
 
 fn migration_out_of_the_only_ring() -> Outcome {

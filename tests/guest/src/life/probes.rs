@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     let rows = [
         with_both_tracers("uprobe_at_entry", at_entry, Test::fails_on_c),
         with_both_tracers("uprobe_on_call", on_call, Test::fails_on_c),
+        with_both_tracers("uprobe_on_nop", on_nop, Test::rust_only),
         with_both_tracers("uprobe_being_stepped", being_stepped, Test::fails_on_c),
         with_both_tracers(
             "uretprobes_in_the_middle",
@@ -24,7 +25,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// Probes at these symbols in every build.
-fn probes(make: fn(&str, &str) -> Outcome<Probe>, symbols: &[&str]) -> Outcome<Vec<Probe>> {
+pub fn probes(make: fn(&str, &str) -> Outcome<Probe>, symbols: &[&str]) -> Outcome<Vec<Probe>> {
     let builds = builds("probed");
     builds
         .iter()
@@ -37,7 +38,7 @@ fn events(probes: &[Probe]) -> Vec<Event> {
 }
 
 /// Arms the probes without asking for stacks, as someone else's tracer might.
-fn arm(probes: &[Probe]) -> Outcome<Instance> {
+pub fn arm(probes: &[Probe]) -> Outcome<Instance> {
     let instance = Instance::new()?;
     events(probes)
         .iter()
@@ -57,7 +58,18 @@ fn on_call(tracer: Tracer) -> Outcome {
         tracer,
         &events(&probes),
         "probed has_call",
-        &[Chain::from_main("@probed_call has_call")],
+        &[Chain::from_main("@probed_call")],
+    )
+}
+
+fn on_nop(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user, &["probed_nop"])?;
+    let chains = vec![Chain::from_main("@probed_nop"); 3];
+    check(
+        tracer,
+        &events(&probes),
+        "probed has_nop has_nop has_nop",
+        &chains,
     )
 }
 

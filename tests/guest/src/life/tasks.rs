@@ -11,7 +11,7 @@ use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::Event;
 
 use super::{builds, check, with_both_tracers};
-use crate::expect::Tracer;
+use crate::expect::{Script, Tracer};
 
 const PAUSE: u32 = 34;
 const VFORK: u32 = 58;
@@ -31,7 +31,7 @@ pub fn tests() -> Vec<Test> {
         with_both_tracers("kvm", kvm, Test::fails_on_c),
         with_both_tracers("ptrace_stops", ptrace_stops, Test::fails_on_c),
         with_both_tracers("crash", crash, Test::fails_on_c),
-        with_both_tracers("kill", kill, Test::fails_on_c),
+        with_both_tracers("kill", kill, identity),
         with_both_tracers("vfork", vfork, Test::rust_only),
     ];
     rows.into_iter().flatten().collect()
@@ -64,7 +64,10 @@ fn exec_from_thread(tracer: Tracer) -> Outcome {
 }
 
 fn exec_fails(tracer: Tracer) -> Outcome {
-    let events = [Event::entering(EXECVE), Event::leaving(EXECVE)];
+    let events = [
+        Event::entering(EXECVE),
+        Event::leaving(EXECVE).and("ret < 0"),
+    ];
     check(
         tracer,
         &events,
@@ -80,7 +83,7 @@ fn exec_completes(tracer: Tracer) -> Outcome {
         Event::new("sched:sched_process_exec", "filename == \"/bin/true\""),
     ];
     let chains = [Chain::from_main("enter execs"), Chain::whole("ld.so")];
-    crate::expect::Script::default()
+    Script::default()
         .each(&["life-fp", "life"], "execs", &chains)
         .check(tracer, &events)
 }
@@ -150,7 +153,7 @@ fn ptrace_stops(tracer: Tracer) -> Outcome {
     check(tracer, &events, "life is_traced", &chains)
 }
 
-/// The parent's own exit is left out by giving it to another program.
+/// Here and below the parent ends with an exec, so that its exit does not pass the filter.
 fn crash(tracer: Tracer) -> Outcome {
     let events = [
         Event::new("exceptions:page_fault_user", "address == 0x1000"),
@@ -178,10 +181,9 @@ fn kill(tracer: Tracer) -> Outcome {
 /// By the time of the parent's walk, the child has overwritten the return address on the stack.
 fn vfork(tracer: Tracer) -> Outcome {
     let chains = ["vfork vforks", "enter in_child vforks"].map(Chain::from_main);
-    check(
-        tracer,
-        &[Event::entering(VFORK), Event::mark()],
-        "life vforks",
-        &chains,
-    )
+    let either = Event::new(
+        "raw_syscalls:sys_enter",
+        &format!("id == {VFORK} || id == {MARK_SYSCALL}"),
+    );
+    check(tracer, &[either], "life vforks", &chains)
 }

@@ -42,11 +42,16 @@ impl Record {
     /// Samples `event`, such as `cpu-clock:u`, this many times a second, and records nothing else.
     pub fn sampling(event: &str, hertz: u32) -> Self {
         let period = (1_000_000_000 / hertz).to_string();
-        Self {
-            with_ends: false,
-            ..Self::new(&[])
-        }
-        .options(&["-e", event, "-c", &period])
+        Self::new(&[])
+            .without_ends()
+            .options(&["-e", event, "-c", &period])
+    }
+
+    /// Leaves out the end reasons, which take a record for each walk.
+    #[must_use]
+    pub fn without_ends(mut self) -> Self {
+        self.with_ends = false;
+        self
     }
 
     /// Adds options for `perf record`.

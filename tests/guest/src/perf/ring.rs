@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 //! A perf event and its ring buffer, for what the stock tool hides or cannot ask for.
 
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use perf_event_open_sys::bindings::{self as abi, perf_event_attr, perf_event_mmap_page};
@@ -97,7 +97,6 @@ impl Ring {
 
     /// Limits a tracepoint to the hits that match. Earlier records are dropped.
     pub fn filter(&mut self, filter: &str) -> Outcome {
-        use std::os::fd::AsRawFd;
         let filter = std::ffi::CString::new(filter)?;
         // SAFETY: the descriptor is a perf event, and the kernel only reads the C string.
         let result = unsafe {

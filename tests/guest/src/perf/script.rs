@@ -119,9 +119,12 @@ fn frame(text: &str) -> Outcome<Frame> {
     let (address, object) = text.trim_start().split_once(" (").context("object")?;
     let object = object.strip_suffix(')').context("closing bracket")?;
     let place = match object.rsplit_once("+0x") {
-        Some((name, offset)) if name.starts_with("[vdso") => Place::Vdso {
-            offset: hex(offset)?,
-        },
+        // perf may name it after the temporary copy that it reads symbols from.
+        Some((name, offset)) if name.starts_with("[vdso") || name.starts_with("/tmp/perf-vdso") => {
+            Place::Vdso {
+                offset: hex(offset)?,
+            }
+        }
         // perf names anonymous code after the file where a JIT might list its symbols.
         Some((name, offset)) if name.starts_with('/') && !name.starts_with("/tmp/perf-") => {
             Place::File {

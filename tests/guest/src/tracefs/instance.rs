@@ -52,7 +52,7 @@ impl Instance {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Starts tracing an event.
+    /// Starts tracing an event. An event has one filter, so a second call replaces the first.
     pub fn enable(&self, event: &Event) -> Outcome {
         let directory = event_directory(&event.name);
         if !event.filter.is_empty() {

@@ -2,6 +2,7 @@
 //! Kprobe and uprobe events that are removed on drop.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use ustack_ktap::{Context, Outcome};
 
@@ -31,7 +32,6 @@ impl Probe {
     }
 
     fn define(kind: char, location: &str) -> Outcome<Self> {
-        use std::sync::atomic::{AtomicU32, Ordering};
         static PROBES: AtomicU32 = AtomicU32::new(0);
         let name = format!(
             "probe_{}_{}",

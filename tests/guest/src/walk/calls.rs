@@ -28,7 +28,7 @@ pub fn tests() -> Vec<Test> {
 fn callback_and_thread() -> Outcome {
     let chains = [
         plain(),
-        Chain::from_main("leaf compare libc+ qsort_r qsort sort"),
+        Chain::from_main("leaf compare libc+ qsort_r qsort? sort"),
         Chain::from_thread("leaf middle thread_main"),
     ];
     Script::default()
@@ -97,11 +97,10 @@ fn deep_stacks() -> Outcome {
 }
 
 fn makecontext() -> Outcome {
-    script(
-        "calls context",
-        [Chain::whole("leaf middle context_main libc")],
-    )
-    .check_marks()
+    let chain = Chain::whole("leaf middle context_main libc");
+    Script::default()
+        .each(BOTH_WIDTHS, "context", &[chain])
+        .check_marks()
 }
 
 fn system_call_of_32_bit_libc() -> Outcome {

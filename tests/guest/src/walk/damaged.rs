@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ustack_ktap::{ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
 use ustack_selftest::chain::Chain;
 use ustack_selftest::programs;
 use ustack_selftest::stack::{End, MAX_FRAMES};
@@ -99,7 +99,7 @@ fn each_end_is_counted() -> Outcome {
         (
             End::Outermost,
             "calls plain",
-            "leaf middle plain main libc libc _start",
+            "leaf middle plain main libc __libc_start_main _start",
         ),
         (End::TooDeep, "calls recurse=600", &too_deep),
         (
@@ -144,7 +144,7 @@ fn rules_are_cached() -> Outcome {
     };
     // Seven frames. With random addresses two of them may share a slot and keep missing.
     let (hits, misses) = lookups(100)?;
-    ustack_ktap::ensure!(
+    ensure!(
         misses >= 7 && hits >= 5 * 99,
         "{hits} hits and {misses} misses"
     );

@@ -5,8 +5,12 @@ use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
 use ustack_selftest::chain::Chain;
 use ustack_selftest::programs;
 use ustack_selftest::symbols::Elf;
+use ustack_selftest::sysctl;
 
 use crate::expect::{plain, script, test, Script};
+
+const SMALL: &str = "$USTACK_PROGRAMS/plugin-small.so";
+const LARGE: &str = "$USTACK_PROGRAMS/plugin-large.so";
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -14,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         test!("walk", static_programs).rust_only(),
         test!("walk", no_header_or_search_table).rust_only(),
         test!("walk", library_at_a_reused_address).rust_only(),
+        test!("walk", one_stack_through_many_libraries).rust_only(),
         test!("walk", deleted_and_replaced_files).rust_only(),
         test!("walk", overlayfs_and_mount_namespace).rust_only(),
         test!("walk", processes_keep_their_own_rules).rust_only(),
@@ -48,10 +53,7 @@ fn static_programs() -> Outcome {
         None,
         "the header of calls-static"
     );
-    let chains = [
-        plain(),
-        Chain::whole("leaf middle thread_main start_thread __clone3"),
-    ];
+    let chains = [plain(), Chain::from_thread("leaf middle thread_main")];
     let programs = ["calls-static", "calls-static-32", "calls-static-pie"];
     Script::default()
         .each(&programs, "plain thread", &chains)
@@ -76,20 +78,38 @@ fn no_header_or_search_table() -> Outcome {
 }
 
 fn library_at_a_reused_address() -> Outcome {
-    let (small, large) = (
-        "$USTACK_PROGRAMS/plugin-small.so",
-        "$USTACK_PROGRAMS/plugin-large.so",
-    );
     let copy = "./plugin-small.so";
     // In the second run even the inode and the size stay the same.
     script(
-        format!("libraries load={small} call load={large} call load={small} call"),
+        format!("libraries load={SMALL} call load={LARGE} call load={SMALL} call"),
         vec![through_plugin(); 3],
     )
-    .line(format!("cat {small} >{copy}"), [])
+    .line(format!("cat {SMALL} >{copy}"), [])
     .line(
-        format!("libraries load={copy} call unload shell=\"cat {large} >{copy}\" load={copy} call"),
+        format!("libraries load={copy} call unload shell=\"cat {LARGE} >{copy}\" load={copy} call"),
         vec![through_plugin(); 2],
+    )
+    .check_marks()
+}
+
+/// More files than any cache is likely to hold, and neighbours have different rules.
+fn one_stack_through_many_libraries() -> Outcome {
+    const LIBRARIES: usize = 150;
+    let _deep = sysctl::allow_deep_stacks()?;
+    let mut line = "libraries".to_owned();
+    for number in 0..LIBRARIES {
+        let name = ["plugin-small.so", "plugin-large.so"][number % 2];
+        std::fs::create_dir(number.to_string())?;
+        std::fs::copy(programs::path(name)?, format!("{number}/{name}"))?;
+        line += &format!(" add={number}/{name}");
+    }
+    let frames = format!(
+        "callback enter_next {}call_all",
+        "plugin_call enter_next ".repeat(LIBRARIES)
+    );
+    script(
+        line + " call_all call_all",
+        vec![Chain::from_main(&frames); 2],
     )
     .check_marks()
 }
@@ -131,22 +151,18 @@ fn overlayfs_and_mount_namespace() -> Outcome {
     Ok(())
 }
 
-/// A child rewrites its private copy of a table that its parent shares, before and after the
-/// parent has been walked. Then a child puts another library where the parent has one.
+/// A child rewrites its private copy of a table that its parent shares, or puts another library
+/// where the parent has one. The parent has been walked before, or has not.
 fn processes_keep_their_own_rules() -> Outcome {
-    let (small, large) = (
-        "$USTACK_PROGRAMS/plugin-small.so",
-        "$USTACK_PROGRAMS/plugin-large.so",
-    );
-    let edit = format!("split edit_tables={large} call join call");
-    let swap = format!("split load={large} call join call");
-    script(
-        format!("libraries load={small} {edit} {edit}"),
-        vec![through_plugin(); 4],
-    )
-    .line(
-        format!("libraries load={small} call {swap}"),
-        vec![through_plugin(); 3],
-    )
-    .check_marks()
+    let mut script = Script::default();
+    for change in ["edit_tables", "load"] {
+        for warm in [false, true] {
+            let mut chains = vec![through_plugin(); 1 + usize::from(warm)];
+            chains.push(Chain::from_main("callback plugin_call split"));
+            let first = if warm { "call" } else { "" };
+            let line = format!("libraries load={SMALL} {first} split {change}={LARGE} call");
+            script = script.line(line, chains);
+        }
+    }
+    script.check_marks()
 }

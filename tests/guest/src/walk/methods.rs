@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 
 use ustack_ktap::{ensure, ensure_eq, Outcome, Test};
-use ustack_selftest::chain::Chain;
+use ustack_selftest::chain::{Chain, START};
 use ustack_selftest::programs;
 use ustack_selftest::stack::End;
 use ustack_selftest::symbols::Elf;
@@ -29,9 +29,8 @@ fn methods_sysctl_values() -> Outcome {
     ensure_eq!(sysctl::read(METHODS)?, ALL, "the default");
     let accepted = [
         ("fp", "fp"),
-        ("", ""),
         ("fp sframe  eh_frame", ALL),
-        ("sframe fp fp", "sframe fp"),
+        ("sframe,fp fp", "sframe fp"),
         ("eh_frame", "eh_frame"),
     ];
     for (written, read) in accepted {
@@ -39,15 +38,7 @@ fn methods_sysctl_values() -> Outcome {
         ensure_eq!(sysctl::read(METHODS)?, read, "after writing {written:?}");
     }
     let long = format!("{} dwarf", "fp ".repeat(300));
-    for refused in [
-        "dwarf",
-        "fp dwarf",
-        "fp,sframe",
-        "FP",
-        "sfram",
-        "fpx",
-        &long,
-    ] {
+    for refused in ["dwarf", "fp dwarf", "", "FP", "sfram", "fpx", &long] {
         let result = sysctl::write(METHODS, refused).map_err(|error| error.kind());
         ensure_eq!(result, Err(ErrorKind::InvalidInput), "writing {refused:?}");
         ensure_eq!(
@@ -69,22 +60,25 @@ fn methods_change_at_once() -> Outcome {
         (ALL, plain()),
         // libc has no SFrame.
         ("sframe", stops("leaf middle plain main libc")),
-        ("", stops("leaf")),
+        ("sframe eh_frame", plain()),
         ("eh_frame", plain()),
     ];
     let scenarios: String = steps
         .iter()
         .map(|(m, _)| format!(" {} plain", under(m)))
         .collect();
-    let bare = stops("leaf with_frame_pointer");
     script(
         format!("calls-both-tables{scenarios}"),
         steps.map(|(_, chain)| chain),
     )
-    .line("pointers garbage=0x1000", [bare])
+    .line(
+        "pointers garbage=0x1000",
+        [stops("leaf with_frame_pointer")],
+    )
+    .line("pointers-bare-64 null_ended=1", [stops("leaf")])
     .line("calls-sframe plain", [stops("leaf")])
     .line(format!("calls {} plain", under("sframe")), [stops("leaf")])
-    // With frame pointers alone, a function that has none is skipped.
+    // With frame pointers alone, even a function with a table is held to its rbp.
     .line(format!("calls {}", under("fp")), [])
     .line(
         "pointers garbage=0x1000",
@@ -97,13 +91,8 @@ fn sframe_only_program() -> Outcome {
     let elf = Elf::read(&programs::path("calls-sframe")?)?;
     ensure!(elf.section(".sframe").is_some() && elf.section(".eh_frame").is_none());
     // The assembler gives `_start` no SFrame, so nothing says that it is the outermost frame.
-    let from_main = |frames| {
-        let start = ustack_selftest::chain::START;
-        Chain::ending(
-            format!("{frames} main {start}"),
-            &[End::Outermost, End::NoRule],
-        )
-    };
+    let ends = [End::Outermost, End::NoRule];
+    let from_main = |frames| Chain::ending(format!("{frames} main {START}"), &ends);
     let chains = [
         from_main("leaf middle plain"),
         from_main("leaf middle big_frame"),
@@ -119,12 +108,17 @@ fn sframe_only_program() -> Outcome {
 fn sframe_versions() -> Outcome {
     const ROUNDS: usize = 200;
     let _methods = Guard::set(METHODS, "sframe")?;
-    let chains =
-        |end| vec![Chain::ending("leaf large_frame with_alloca outer _start", &[end]); ROUNDS];
-    script("sframe-chain-v2", chains(End::Outermost))
-        // binutils 2.45 writes no row for `_start`.
-        .line("sframe-chain-v2-pcrel", chains(End::NoRule))
-        .line("sframe-chain-v3", chains(End::Outermost))
+    let chains = vec![Chain::whole("leaf large_frame with_alloca outer _start"); ROUNDS];
+    Script::default()
+        .each(
+            &[
+                "sframe-chain-v2",
+                "sframe-chain-v2-pcrel",
+                "sframe-chain-v3",
+            ],
+            "",
+            &chains,
+        )
         .check(
             Tracer::Perf,
             &[Event::new(

@@ -30,6 +30,23 @@ const CASES: &[Case] = &[
         visits: "ld.so ld.so+ lazy_binding",
     },
     Case {
+        name: "plt_of_other_linkers",
+        function: "bound_stubs",
+        programs: &[
+            "stepped-gold",
+            "stepped-lld",
+            "stepped-mold",
+            "stepped-static",
+        ],
+        visits: "any bound_stubs",
+    },
+    Case {
+        name: "resolver_of_other_linkers",
+        function: "lazy_binding",
+        programs: &["stepped-lld", "stepped-mold"],
+        visits: "ld.so ld.so+ lazy_binding",
+    },
+    Case {
         name: "vdso",
         function: "vdso_calls",
         programs: &["stepped", "stepped-32"],
@@ -93,13 +110,14 @@ fn check(case: &Case) -> Outcome {
     let steps: usize = runs.iter().map(|run| run.lines().count()).sum();
     ensure_eq!(stacks.len(), steps, "samples for the steps");
     let mut rest = stacks.as_slice();
+    let mut outcome = Ok(());
     for (program, run) in case.programs.iter().zip(runs) {
         let own;
         (own, rest) = rest.split_at(run.lines().count());
-        check_run(case, own, run).context(program)?;
+        outcome = outcome.and(check_run(case, own, run).context(program));
     }
     println!("{steps} instructions");
-    Ok(())
+    outcome
 }
 
 fn check_run(case: &Case, stacks: &[Stack], watched: &str) -> Outcome {

@@ -8,7 +8,7 @@ package main
 #include "../../mark.h"
 
 static FRAME void c_leaf(void) { mark(); }
-static FRAME void c_middle(void) { char buffer[100]; c_leaf(); keep(buffer); }
+static FRAME int c_middle(void) { c_leaf(); return 0; }
 */
 import "C"
 

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* For the assembly files. */
-#ifndef ASM_H
-#define ASM_H
 
 #define MARK_SYSCALL 4242
 
@@ -34,5 +32,3 @@
 
 	.section .note.GNU-stack, "", @progbits
 	.text
-
-#endif /* ASM_H */
