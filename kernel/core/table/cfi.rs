@@ -10,6 +10,8 @@ use super::{Cfa, Error, Register, Row, Source};
 
 /// The bytes of a program that are read at once. Most FDEs fit whole.
 const WINDOW: usize = 96;
+/// The same for the rest of a program that did not.
+const LONG_WINDOW: usize = 256;
 /// How many remembered states can be restored. Compilers need one.
 const REMEMBERED: usize = 3;
 /// What copying a state costs.
@@ -193,7 +195,7 @@ impl Interpreter<'_> {
             let resume = self.run_window(&mut window);
             let next = window.position();
             // A skipped expression may reach far past the window, but costs nothing.
-            let bytes = next.wrapping_sub(start).min(WINDOW as u64) as u32;
+            let bytes = next.wrapping_sub(start).min(LONG_WINDOW as u64) as u32;
             let units = bytes.wrapping_add(core::mem::take(&mut self.extra_units));
             reader.budget.spend(units)?;
             if next > end || (whole_window && resume && next == start) {
@@ -202,7 +204,7 @@ impl Interpreter<'_> {
             if !resume || next == end {
                 return Ok(());
             }
-            buffer = [0; WINDOW];
+            buffer = [0; LONG_WINDOW];
             (window, whole_window) = (reader.window(next, end, &mut buffer)?, true);
         }
     }
@@ -235,7 +237,10 @@ impl Interpreter<'_> {
                 self.set(operand, Register::AtCfa(self.unsigned_offset(cursor)?));
             }
             op::RESTORE.. => self.restore(operand),
-            op::DEF_CFA_OFFSET => self.frame.offset = narrow(cursor.uleb()?)?,
+            op::DEF_CFA_OFFSET => {
+                self.frame.offset = narrow(cursor.uleb()?)?;
+                self.run_pushes(cursor);
+            }
             op::NOP => {}
             op::ADVANCE_LOC1 => return Ok(self.advance(cursor.unsigned(1)?)),
             op::ADVANCE_LOC2 => return Ok(self.advance(cursor.unsigned(2)?)),
@@ -253,6 +258,50 @@ impl Interpreter<'_> {
             }
         }
         Ok(true)
+    }
+
+    /// Takes the pairs of an advance and a new offset that come before the target. The longest
+    /// programs are thousands of them, one for each argument that a function pushes.
+    #[inline(always)]
+    fn run_pushes(&mut self, cursor: &mut Cursor<'_>) {
+        // Two pairs in their shortest form, less the operands.
+        const TWO_MASK: u64 = 0x80ff_c080_ffc0;
+        const TWO: u64 = 0x000e_4000_0e40;
+        if self.cie.code_factor != 1 {
+            return;
+        }
+        let (mut rest, mut ahead, mut offset) = (cursor.rest(), self.ahead, self.frame.offset);
+        loop {
+            while let Some(bytes) = rest.first_chunk() {
+                let word = u64::from_le_bytes(*bytes);
+                let distance = (word & 0x3f).wrapping_add(word >> 24 & 0x3f);
+                if word & TWO_MASK != TWO || distance > ahead {
+                    break;
+                }
+                ahead = ahead.wrapping_sub(distance);
+                offset = ((word >> 40) as u8).into();
+                rest = rest.get(6..).unwrap_or_default();
+            }
+            let (distance, operand) = match *rest {
+                [op @ op::ADVANCE_LOC..op::OFFSET, op::DEF_CFA_OFFSET, ref operand @ ..] => {
+                    (u64::from(op & op::OPERAND), operand)
+                }
+                _ => break,
+            };
+            let Some(left) = ahead.checked_sub(distance) else {
+                break;
+            };
+            (offset, rest) = match *operand {
+                [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+                [low, high @ ..0x80, ref rest @ ..] => {
+                    (i32::from(high) << 7 | i32::from(low & 0x7f), rest)
+                }
+                _ => break,
+            };
+            ahead = left;
+        }
+        (self.ahead, self.frame.offset) = (ahead, offset);
+        cursor.skip(cursor.rest().len().wrapping_sub(rest.len()) as u64);
     }
 
     #[inline(never)]
