@@ -5,14 +5,13 @@
 //! Wherever gimli gives a row, we give the same one, or refuse for a documented limit.
 
 use crate::support::file::Segment;
-use crate::support::image::{self, BASE, CODE, CODE_LEN, HEADER, TABLE, TABLE_ADDRESS};
+use crate::support::image::{self, CODE, CODE_LEN, TABLE, TABLE_ADDRESS};
 use crate::support::oracle::{further, Fde, Oracle};
 use crate::support::probe::probe;
 use crate::{arch_of, limits, UNITS};
 use ustack_core::table::Error;
 
-/// As many as fit the image's search table.
-const MAX_FUNCTIONS: usize = 14;
+const MAX_FUNCTIONS: usize = 24;
 const MAX_ROWS: usize = 24;
 
 pub fn fuzz(input: &[u8]) {
@@ -26,9 +25,12 @@ pub fn fuzz(input: &[u8]) {
     functions.retain(|fde| fde.initial_address() < CODE_LEN);
     functions.sort_by_key(|fde| fde.initial_address());
 
-    let header = header(if choice & 2 == 0 { &[] } else { &functions });
+    let listed = functions.iter().filter(|_| choice & 2 != 0);
+    let entries: Vec<_> = listed
+        .map(|fde| (fde.initial_address(), fde.offset() as u64))
+        .collect();
     // The code starts at address 0, below the section, as in a real program.
-    let file = image::with_header(arch, 0, &header, section);
+    let file = image::with_search_table(arch, 0, &entries, section);
     let last = functions
         .last()
         .map_or(0, |fde| fde.end_address() % CODE_LEN);
@@ -44,7 +46,11 @@ pub fn fuzz(input: &[u8]) {
 
     let fields_fit = all.iter().all(|fde| limits::fields_fit(arch, section, fde));
     let mut segment = Segment::locate(&file, arch, CODE).unwrap().unwrap();
-    if choice & 4 != 0 && segment.prepare().is_err() {
+    let room = match choice & 8 {
+        0 => segment.tables.index_capacity(),
+        _ => all.len(),
+    };
+    if choice & 4 != 0 && segment.build_index(room).is_err() {
         assert!(!fields_fit || all.len() > segment.tables.index_capacity());
     }
     let mut context = gimli::UnwindContext::new();
@@ -72,14 +78,4 @@ pub fn fuzz(input: &[u8]) {
             );
         }
     }
-}
-
-fn header(functions: &[&Fde<'_>]) -> Vec<u8> {
-    let mut addresses = vec![TABLE_ADDRESS, BASE + HEADER + functions.len() as u64];
-    for fde in functions {
-        addresses.extend([fde.initial_address(), TABLE_ADDRESS + fde.offset() as u64]);
-    }
-    let relative = |address: u64| (address.wrapping_sub(BASE + HEADER) as u32).to_le_bytes();
-    let fields = addresses.into_iter().flat_map(relative);
-    [1, 0x3b, 0x03, 0x3b].into_iter().chain(fields).collect()
 }

@@ -45,6 +45,10 @@ fn supported_operations(arch: Arch, bytes: &[u8]) -> Option<usize> {
         {
             return None;
         }
+        // gimli does not cut a shift's count to the size of an address.
+        if arch == Arch::I386 && matches!(opcode, 0x24..=0x26) {
+            return None;
+        }
         Operation::parse(&mut bytes, oracle::encoding(arch)).ok()?;
         count += 1;
     }

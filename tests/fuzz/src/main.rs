@@ -17,9 +17,11 @@ mod trace_text;
 mod walker;
 
 use std::sync::LazyLock;
+use support::file::File;
 use support::image::{self, CODE, TABLE, TABLE_ADDRESS};
 use support::probe::probe;
 use ustack_core::arch::Arch;
+use ustack_core::table::build_id;
 
 /// The budget of one lookup: enough for most inputs, and not for all.
 const UNITS: u32 = 4000;
@@ -49,6 +51,9 @@ fn elf(file: &[u8]) {
     let arch = arch_of(file.get(4).copied().unwrap_or(0));
     let codes = [4, 3, 5, 6, 7, 8, 9, 10].map(|eighth| 0x41 * eighth + file.len() as u64 / 8);
     probe(file, arch, &codes, UNITS);
+    let mut id = [0; 20];
+    let size = File::new(file).metered(UNITS, |file, budget| build_id(file, budget, &mut id));
+    assert!(size.unwrap_or(0) <= id.len());
 }
 
 /// Input: four 16-bit distances back from the section, to look up; then the section.

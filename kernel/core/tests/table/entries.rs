@@ -4,7 +4,7 @@
 
 use crate::assemble::{row_of, sleb, uleb, Section, AFTER_CALL};
 use crate::support::file::Segment;
-use crate::support::image::{self, BASE, CODE, CODE_ADDRESS, HEADER, TABLE_ADDRESS};
+use crate::support::image::{self, BASE, CODE, CODE_ADDRESS, CODE_LEN, HEADER, TABLE_ADDRESS};
 use ustack_core::arch::Arch::{self, I386, X86_64};
 use ustack_core::table::{Cfa, Error, Register, Row};
 
@@ -164,7 +164,7 @@ fn with_header(encodings: [u8; 3], count: u64) -> Vec<u8> {
     for address in [CODE_ADDRESS + 8, fde] {
         bytes.extend(encode(X86_64, encodings[2], address - header));
     }
-    image::with_header(X86_64, CODE_ADDRESS, &bytes, &section.fde(8, 4, &[]).bytes)
+    image::with_header(X86_64, &bytes, &section.fde(8, 4, &[]).bytes)
 }
 
 #[test]
@@ -185,4 +185,27 @@ fn header_encodings() {
 fn a_search_table_stays_in_its_header() {
     let image = with_header([0x1b, 0x03, 0x3b], 2);
     assert_eq!(row_of(&image, X86_64, 8), Err(Error::Bad));
+}
+
+#[test]
+fn a_lopsided_search_table_is_searched_within_a_bound() {
+    const COUNT: u32 = 20_000;
+    // One-byte functions crowd the start of the code, and then its end.
+    for first in [0, CODE_LEN as u32 - COUNT] {
+        let mut section = Section::with_cie(&AFTER_CALL);
+        let mut entries = Vec::new();
+        for start in first..first + COUNT {
+            entries.push((CODE_ADDRESS + u64::from(start), section.bytes.len() as u64));
+            section.fde(start, 1, &[]);
+        }
+        let image = image::with_search_table(X86_64, CODE_ADDRESS, &entries, &section.bytes);
+        let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();
+        assert!(!segment.tables.needs_index());
+        // 12 guesses, 15 halvings and the entries themselves.
+        segment.units = 4 * (12 + 15) + 60;
+        for start in first..first + COUNT {
+            assert!(segment.eh_frame(CODE + u64::from(start)).unwrap().is_some());
+        }
+        assert_eq!(segment.eh_frame(CODE + CODE_LEN / 2), Ok(None));
+    }
 }

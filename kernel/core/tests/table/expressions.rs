@@ -112,6 +112,13 @@ fn the_one_division_that_overflows_wraps() {
 }
 
 #[test]
+fn a_shift_count_is_cut_to_a_word() {
+    let bytes = [0x34, 0x0e, 1, 0, 0, 0, 1, 0, 0, 0, 0x25];
+    assert_eq!(evaluate(I386, &bytes, None), Ok(2));
+    assert_eq!(evaluate(X86_64, &bytes, None), Ok(0));
+}
+
+#[test]
 fn limits() {
     assert_eq!(evaluate(X86_64, &[0x31; 16], None), Ok(1));
     assert_eq!(evaluate(X86_64, &[0x31; 17], None), Err(Error::Bad));

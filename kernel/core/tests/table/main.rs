@@ -3,6 +3,7 @@
 //! Tests of the table readers. They need the build root's compilers and libraries.
 
 mod assemble;
+mod build_id;
 mod elf;
 mod entries;
 mod expressions;

@@ -14,7 +14,7 @@ const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/table/sample.c"
 
 pub struct Program(pub Vec<u8>);
 
-fn output_of(command: &mut Command) -> Vec<u8> {
+pub fn output_of(command: &mut Command) -> Vec<u8> {
     let output = command.output().expect("run the tests with qemu/enter");
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?}: {errors}");
