@@ -13,6 +13,9 @@ pub(super) const CIE_WINDOW: usize = 64;
 const CIE_UNITS: u32 = 16;
 /// What decoding an FDE's fields costs.
 const FDE_UNITS: u32 = 4;
+/// The bytes of a compiler's FDE fields. In a scan each further one, as of a padded LEB128
+/// number, costs a unit.
+const USUAL_FIELDS: u32 = 13;
 
 /// The section, or at least where it starts and a limit to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -256,7 +259,11 @@ impl EhFrame {
                         cie
                     }
                 };
-                if visit(self.function(&cie, &mut cursor)?, offset)? {
+                let unread = cursor.rest().len();
+                let function = self.function(&cie, &mut cursor)?;
+                let fields = unread.wrapping_sub(cursor.rest().len()) as u32;
+                reader.budget.spend(fields.saturating_sub(USUAL_FIELDS))?;
+                if visit(function, offset)? {
                     return Ok(Some(offset));
                 }
             }

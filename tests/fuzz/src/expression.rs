@@ -41,8 +41,9 @@ fn supported_operations(arch: Arch, bytes: &[u8]) -> Option<usize> {
     let mut bytes = Bytes::new(bytes, gimli::LittleEndian);
     let mut count = 0;
     while let Some(&opcode) = bytes.first() {
-        if !matches!(opcode, 0x06..=0x17 | 0x19..=0x27 | 0x29..=0x2e | 0x30..=0x4f | 0x70..=0x8f | 0x92 | 0x94 | 0x96)
-        {
+        let arithmetic = matches!(opcode, 0x08..=0x17 | 0x19..=0x27 | 0x29..=0x2e | 0x30..=0x4f);
+        let access = matches!(opcode, 0x06 | 0x70..=0x8f | 0x92 | 0x94);
+        if !(arithmetic || access || opcode == gimli::DW_OP_nop.0) {
             return None;
         }
         // gimli does not cut a shift's count to the size of an address.

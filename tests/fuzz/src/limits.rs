@@ -29,7 +29,9 @@ pub fn read_differently<'a>(oracle: &Oracle<'a>, fde: &Fde<'a>) -> bool {
         || initial.iter().any(|it| {
             matches!(
                 it,
-                Instruction::SetLoc { .. } | Instruction::AdvanceLoc { .. } | Instruction::RememberState
+                Instruction::SetLoc { .. }
+                    | Instruction::AdvanceLoc { .. }
+                    | Instruction::RememberState
             )
         })
 }

@@ -95,7 +95,10 @@ fn counts_may_be_in_the_first_section_header() {
 
 #[test]
 fn a_program_may_have_no_tables() {
-    let program = Program::sample("gcc -fno-asynchronous-unwind-tables -shared -fPIC -nostdlib -Wl,--no-ld-generated-unwind-info");
+    let program = Program::sample(
+        "gcc -fno-asynchronous-unwind-tables -shared -fPIC -nostdlib \
+         -Wl,--no-ld-generated-unwind-info",
+    );
     assert_eq!(row(&program.0, program.code("main").start), Ok(None));
 }
 

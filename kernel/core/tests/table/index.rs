@@ -55,6 +55,25 @@ fn empty_functions_and_other_segments_are_left_out() {
 }
 
 #[test]
+fn padded_numbers_cost_more_to_index() {
+    let padded = |low: u8| [&[low | 0x80][..], &[0x80; 8], &[0]].concat();
+    let mut section = Section::default();
+    section.cie(b"\x01zR\0\x01\x78\x10\x01\x01");
+    for _ in 0..100 {
+        section.raw_fde(&[padded(1), padded(8), padded(0)].concat());
+    }
+    let padded = image::with_eh_frame(X86_64, &section.bytes);
+    for (image, expected) in [
+        (image_of(&Vec::from_iter(0..100)), Ok(100)),
+        (padded, Err(Error::Budget)),
+    ] {
+        let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();
+        segment.units = 1500;
+        assert_eq!(segment.build_index(200).map(<[u64]>::len), expected);
+    }
+}
+
+#[test]
 fn an_index_makes_a_lookup_cheap() {
     let image = image_of(&Vec::from_iter(0..1000));
     let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();

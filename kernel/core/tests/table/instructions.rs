@@ -79,8 +79,10 @@ cases! {
 
     state_holds_cfa: cfa [0x0a, 0x0c, 6, 16, 0x0b] => Ok(Cfa::Register(7, 8));
     state_holds_rules: rbx [0x83, 2, 0x0a, 0xc3, 0x0b] => Ok(Register::AtCfa(-16));
-    states_nest: rbx [0x83, 1, 0x0a, 0x83, 2, 0x0a, 0x83, 3, 0x0a, 0x0b, 0x0b] => Ok(Register::AtCfa(-16));
-    states_never_restored: rbx [0x0a, 0x0a, 0x0a, 0x0a, 0x83, 2, 0x0a, 0xc3, 0x0b] => Ok(Register::AtCfa(-16));
+    states_nest: rbx [0x83, 1, 0x0a, 0x83, 2, 0x0a, 0x83, 3, 0x0a, 0x0b, 0x0b]
+        => Ok(Register::AtCfa(-16));
+    states_never_restored: rbx [0x0a, 0x0a, 0x0a, 0x0a, 0x83, 2, 0x0a, 0xc3, 0x0b]
+        => Ok(Register::AtCfa(-16));
     states_too_deep: cfa [0x0a, 0x0a, 0x0a, 0x0a, 0x0b, 0x0b, 0x0b, 0x0b] => Err(Error::Bad);
     no_state_to_restore: cfa [0x0b] => Err(Error::Bad);
 
@@ -134,7 +136,7 @@ fn columns_above_the_instruction_pointer_are_ignored() {
 fn instructions_may_straddle_any_read() {
     let long_expression = [&[0x10, 2], &uleb(300)[..], &[0x96; 300]].concat();
     let tail = [0x10, 3, 3, 0x77, 0x80, 1, 0x0c, 6, 0x90, 1];
-    for padding in 0..250 {
+    for padding in 0..300 {
         let padding = vec![0; padding];
         let program = [&padding[..], &long_expression, &padding, &tail].concat();
         let in_fde = run_to(0, &program).unwrap();
@@ -142,6 +144,36 @@ fn instructions_may_straddle_any_read() {
         for row in [in_fde, in_cie.unwrap().unwrap()] {
             assert_eq!(row.cfa, Cfa::Register(6, 144));
             assert_eq!(row.registers[RBX], Register::AtRegister(7, 128));
+        }
+    }
+}
+
+#[test]
+fn runs_of_pushes_in_every_spelling() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for short_percent in [0, 50, 90, 100] {
+        let (mut program, mut rows, mut location) = (Vec::new(), vec![(0, 8)], 0);
+        for _ in 0..200 {
+            let short = random.u8(..100) < short_percent;
+            let distance = random.u16(1..if short { 64 } else { 500 });
+            let [low, high] = distance.to_le_bytes();
+            let offset = random.u64(..if short { 128 } else { 20_000 });
+            program.extend(match distance {
+                ..64 => vec![0x40 | low],
+                64..256 => vec![0x02, low],
+                _ => vec![0x03, low, high],
+            });
+            program.extend([0x0e].into_iter().chain(uleb(offset)));
+            location += u64::from(distance);
+            rows.push((location, offset as i32));
+        }
+        for pair in rows.windows(2) {
+            for at in [pair[0].0, pair[1].0 - 1] {
+                assert_eq!(
+                    run_to(at, &program).unwrap().cfa,
+                    Cfa::Register(7, pair[0].1)
+                );
+            }
         }
     }
 }
