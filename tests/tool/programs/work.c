@@ -98,17 +98,15 @@ FRAME static void plugin(const char *path)
 
 static void *generated;
 
-/* push %rbp; mov %rsp,%rbp; mov $0x100000,%ecx; 1: dec %ecx; jnz 1b; pop %rbp; ret */
-static const char countdown[] = "\x55\x48\x89\xe5\xb9\x00\x00\x10\x00\xff\xc9\x75\xfc\x5d\xc3";
+/* push %rbp; mov %rsp,%rbp; mov $0x30000,%ecx; 1: dec %ecx; jnz 1b; pop %rbp; ret */
+static const char countdown[] = "\x55\x48\x89\xe5\xb9\x00\x00\x03\x00\xff\xc9\x75\xfc\x5d\xc3";
 
 FRAME static void jit(const char *unused)
 {
-	long end = cpu_ms() + SPIN_MS;
-
 	generated = mmap(NULL, sizeof(countdown), PROT_READ | PROT_WRITE | PROT_EXEC,
 			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	memcpy(generated, countdown, sizeof(countdown));
-	while (cpu_ms() < end)
+	KEEP_DOING(SPIN_MS)
 		((void (*)(void))generated)();
 }
 
@@ -129,12 +127,11 @@ static void publish(const char *name)
 FRAME static void *take_locks(void *unused)
 {
 	int devices = open("/proc/devices", O_RDONLY);
-	long end = cpu_ms() + SPIN_MS;
 	char text[4096];
 
-	while (cpu_ms() < end) {
-		munmap(mmap(NULL, 1 << 16, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0), 1 << 16);
+	KEEP_DOING(SPIN_MS) {
+		munmap(mmap(NULL, 1 << 14, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0), 1 << 14);
 		if (pread(devices, text, sizeof(text), 0) < 0)
 			err(1, "/proc/devices");
 	}

@@ -7,7 +7,6 @@
 #define FRAME __attribute__((__noipa__))
 #define INLINE __attribute__((__always_inline__)) static inline
 
-/* CPU time, so that the number of samples does not depend on the host's load. */
 INLINE long cpu_ms(void)
 {
 	struct timespec now;
@@ -16,11 +15,16 @@ INLINE long cpu_ms(void)
 	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+/*
+ * Repeats a statement for some CPU time, and at least twice for each millisecond. A guest on a
+ * busy host is charged for time in which it neither ran nor was sampled.
+ */
+#define KEEP_DOING(ms) \
+	for (long end = cpu_ms() + (ms), rounds = 2 * (ms); rounds > 0 || cpu_ms() < end; rounds--)
+
 INLINE void spin(long ms)
 {
-	long end = cpu_ms() + ms;
-
-	while (cpu_ms() < end)
+	KEEP_DOING(ms)
 		for (int i = 0; i < 200000; i++)
 			asm("");
 }

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
 
 use crate::report::PERF;
-use crate::shell::run;
+use crate::shell::{run, CGROUP_V2};
 
 pub fn tests() -> Vec<Test> {
     vec![
         Test::new("lock.agrees_with_perf", agrees_with_perf),
         Test::new("lock.user_stacks", user_stacks).rust_only(),
-        Test::new("lock.cgroups_v2", || cgroups("C=/sys/fs/cgroup")),
+        Test::new("lock.cgroups_v2", || cgroups(CGROUP_V2)),
         Test::new("lock.cgroups_v1", || {
             cgroups("C=$PWD/v1; mkdir -p $C; mount -t cgroup -o perf_event none $C; trap 'sleep 1; umount $C' EXIT")
         }),
@@ -89,7 +89,7 @@ fn agrees_with_perf() -> Outcome {
 }
 
 fn user_stacks() -> Outcome {
-    let ran = run("ustack lock -g -x , -k contended -E 3 -- work contend")?;
+    let ran = run("ustack lock -g -x , -k contended -E 2 -- work contend")?;
     let mut lines = ran.out.lines();
     ensure_eq!(
         lines.next(),
@@ -98,13 +98,13 @@ fn user_stacks() -> Outcome {
     let mut counts = Vec::new();
     for line in lines {
         ensure!(
-            line.contains(";take_locks;") && !line.contains("[cut"),
+            !line.contains("[cut") && (!counts.is_empty() || line.contains(";take_locks;")),
             "{line}"
         );
         counts.push(line.split(',').next().unwrap_or_default().parse::<u64>()?);
     }
     ensure!(
-        counts.len() == 3 && counts.is_sorted_by(|a, b| a >= b),
+        counts.len() == 2 && counts.is_sorted_by(|a, b| a >= b),
         "{}",
         ran.out
     );

@@ -6,7 +6,7 @@ use std::fs;
 use ustack_ktap::{ensure, ensure_eq, fail, Outcome, Test};
 
 use crate::folded::{start_of, Folded, SOME};
-use crate::shell::{refused, run, start, AS_NOBODY};
+use crate::shell::{refused, run, start, AS_NOBODY, CGROUP_V2};
 
 pub const RECORD: &str = "ustack record -F 299 --format folded";
 
@@ -102,7 +102,7 @@ fn running_process() -> Outcome {
 
 fn cgroup_filter() -> Outcome {
     let (stacks, _) = Folded::of(&format!(
-        "C=/sys/fs/cgroup/web; mkdir $C $C/inner ${{C}}2
+        "{CGROUP_V2}; C=$C/web; mkdir $C $C/inner ${{C}}2
          {RECORD} -a -G web -s cgroup,function -- work cgroup=${{C}}2 spin cgroup=$C/inner spin
          rmdir $C/inner $C ${{C}}2"
     ))?;

@@ -10,6 +10,9 @@ pub const PROGRAMS: &str = "/cache/guest/tool";
 /// Runs what follows as a user without privileges.
 pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
+/// Sets `$C` to the v2 hierarchy. perf tells its cgroups apart only once a controller is on.
+pub const CGROUP_V2: &str = "C=/sys/fs/cgroup; echo +memory >$C/cgroup.subtree_control";
+
 pub struct Ran {
     pub code: Option<i32>,
     pub out: String,

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use crate::snapshot::Section;
-use crate::symbols::{LabelId, LabelKind, Namer};
+use crate::symbols::{LabelId, LabelKind, Named, Namer};
 use crate::Session;
 
 #[derive(Clone, Copy)]
@@ -78,34 +78,36 @@ pub struct Address {
     pub weight: u64,
 }
 
-/// Where in `function` the samples of `event` fell, heaviest first.
+/// For each event's name and each function, where in it the samples fell, heaviest first.
 pub fn addresses(
     session: &Session,
     namer: &mut Namer,
-    event: &str,
-    function: LabelId,
-) -> Vec<Address> {
-    let mut weights = FxHashMap::<(u64, u64), u64>::default();
-    for (context, stat) in session
-        .counts()
-        .filter(|(context, _)| session.events[context.event as usize].name == event)
-    {
-        let leaf = namer
-            .leaf(&session.tables, context)
-            .filter(|leaf| leaf.label == function);
-        if let Some(place) = leaf.and_then(|leaf| leaf.place) {
-            let weight = weights.entry(place).or_default();
+) -> FxHashMap<(String, LabelId), Vec<Address>> {
+    let mut weights = FxHashMap::<_, u64>::default();
+    for (context, stat) in session.counts() {
+        let event = &session.events[context.event as usize].name;
+        if let Some(Named {
+            label,
+            place: Some(place),
+            ..
+        }) = namer.leaf(&session.tables, context)
+        {
+            let weight = weights.entry((event, label, place)).or_default();
             *weight = weight.saturating_add(stat.total);
         }
     }
-    let mut all: Vec<_> = weights
-        .into_iter()
-        .map(|((address, offset), weight)| Address {
-            address,
-            offset,
-            weight,
-        })
-        .collect();
-    all.sort_by_key(|one| (Reverse(one.weight), one.address));
+    let mut all = FxHashMap::<_, Vec<_>>::default();
+    for ((event, label, (address, offset)), weight) in weights {
+        all.entry((event.clone(), label))
+            .or_default()
+            .push(Address {
+                address,
+                offset,
+                weight,
+            });
+    }
+    for addresses in all.values_mut() {
+        addresses.sort_by_key(|one| (Reverse(one.weight), one.address));
+    }
     all
 }

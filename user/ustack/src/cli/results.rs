@@ -130,6 +130,7 @@ impl Results {
         outcome: Outcome,
     ) -> Result<ExitCode> {
         let mut problem = outcome.problem;
+        session.notices.iter().for_each(|line| tell(line));
         if let (0, Some(problem)) = (session.taken, &problem) {
             bail!("{problem}");
         }
@@ -156,11 +157,7 @@ impl Results {
             }
         }
         let summary = Summary::of(session, namer);
-        session
-            .notices
-            .iter()
-            .chain(&summary.advice(session))
-            .for_each(|line| tell(line));
+        summary.advice(session).iter().for_each(|line| tell(line));
         tell(&summary.to_string());
         problem.map_or(Ok(outcome.exit_code.into()), |problem| {
             Err(anyhow!(problem))

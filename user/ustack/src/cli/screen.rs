@@ -11,7 +11,8 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Paragraph, Row, Table, TableState};
 use ratatui::{DefaultTerminal, Frame};
-use ustack::functions::{self, Function};
+use rustc_hash::FxHashMap;
+use ustack::functions::{self, Address, Function};
 use ustack::output::amount;
 use ustack::snapshot::Section;
 use ustack::summary::Summary;
@@ -26,6 +27,7 @@ const PAGE_ROWS: isize = 10;
 
 struct Screen {
     snapshot: Snapshot,
+    addresses: FxHashMap<(String, LabelId), Vec<Address>>,
     summary: String,
     section: usize,
     by_total: bool,
@@ -57,6 +59,7 @@ fn run(
 ) -> io::Result<()> {
     let mut screen = Screen {
         snapshot: Snapshot::take(session, namer, &[Key::Stack]),
+        addresses: FxHashMap::default(),
         summary: "waiting for samples".into(),
         section: 0,
         by_total: false,
@@ -75,12 +78,13 @@ fn run(
         if last.elapsed() >= delay || (screen.functions.is_empty() && session.taken != 0) {
             namer.refresh(&session.tables);
             screen.snapshot = Snapshot::take(session, namer, &[Key::Stack]);
+            screen.addresses = functions::addresses(session, namer);
             screen.summary = Summary::of(session, namer).to_string();
             screen.list_functions(namer);
             (last, is_stale) = (Instant::now(), true);
         }
         if std::mem::take(&mut is_stale) {
-            terminal.draw(|frame| screen.draw(frame, session, namer))?;
+            terminal.draw(|frame| screen.draw(frame, namer))?;
         }
     }
     Ok(())
@@ -141,7 +145,7 @@ impl Screen {
         self.chosen = function.map(|function| function.label);
     }
 
-    fn draw(&mut self, frame: &mut Frame, session: &Session, namer: &mut Namer) {
+    fn draw(&mut self, frame: &mut Frame, namer: &mut Namer) {
         let heights = [
             Constraint::Length(1),
             Constraint::Fill(3),
@@ -158,7 +162,7 @@ impl Screen {
         );
         frame.render_widget(Line::from(HELP).dim(), help);
         self.draw_functions(frame, list, namer);
-        self.draw_details(frame, details, session, namer);
+        self.draw_details(frame, details, namer);
     }
 
     fn draw_functions(&mut self, frame: &mut Frame, area: Rect, namer: &Namer) {
@@ -213,7 +217,7 @@ impl Screen {
         frame.render_stateful_widget(table, area, &mut self.table);
     }
 
-    fn draw_details(&self, frame: &mut Frame, area: Rect, session: &Session, namer: &mut Namer) {
+    fn draw_details(&self, frame: &mut Frame, area: Rect, namer: &mut Namer) {
         let (Some(section), Some(function)) = (self.section(), self.functions.get(self.position()))
         else {
             return;
@@ -230,13 +234,11 @@ impl Screen {
             .iter()
             .map(|&(caller, weight)| line(weight, function.total, &namer[caller].name))
             .collect();
-        // The session has moved on since the snapshot, so these have a sum of their own.
-        let addresses = functions::addresses(session, namer, &section.event, function.label);
-        let sum = addresses.iter().map(|one| one.weight).sum();
-        let addresses = addresses.iter().map(|one| {
+        let addresses = self.addresses.get(&(section.event.clone(), function.label));
+        let addresses = addresses.into_iter().flatten().map(|one| {
             line(
                 one.weight,
-                sum,
+                function.own,
                 &format!("+{:<#7x} {:#x}", one.offset, one.address),
             )
         });

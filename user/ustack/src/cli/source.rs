@@ -42,7 +42,7 @@ impl Outcome {
 pub fn title(watch: &Watch) -> String {
     let words: Vec<_> = match target(watch) {
         Target::Everything => return "all processes".into(),
-        Target::Processes(pids) => pids.iter().map(|pid| format!("pid {pid}")).collect(),
+        Target::Processes(pids) => pids.iter().map(process_title).collect(),
         Target::Command => watch
             .command
             .iter()
@@ -50,6 +50,11 @@ pub fn title(watch: &Watch) -> String {
             .collect(),
     };
     words.join(" ").chars().take(100).collect()
+}
+
+fn process_title(pid: &u32) -> String {
+    let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    format!("{} ({pid})", printable(name.trim_ascii_end()))
 }
 
 pub fn file_title(path: &Path) -> String {

@@ -59,6 +59,18 @@ pub fn contains(top: &str, path: &str) -> bool {
     Path::new(path).starts_with(top)
 }
 
+/// Linux keeps every task in perf's root cgroup until some v2 controller has been enabled, which
+/// systemd does at boot. Returns the remedy if that may not have happened.
+pub(super) fn unattributed() -> Option<String> {
+    let file = Path::new(&hierarchy()?.0).join("cgroup.subtree_control");
+    fs::read_to_string(&file).ok()?.trim().is_empty().then(|| {
+        format!(
+            "perf sees only the root cgroup until a controller is on; run `echo +memory > {}`",
+            file.display()
+        )
+    })
+}
+
 pub fn unnamed(id: u64) -> String {
     format!("[cgroup {id}]")
 }

@@ -267,6 +267,7 @@ impl<'a> Opener<'a> {
             }
         }
         attr.set_exclude_kernel((!spec.in_kernel).into());
+        attr.set_exclude_callchain_kernel((!spec.in_kernel).into());
         attr.set_exclude_user((!spec.in_user).into());
         attr.set_defer_callchain((spec.wants_stacks && self.abilities.defers).into());
         let optional = [
@@ -290,7 +291,10 @@ impl<'a> Opener<'a> {
             .as_ref()
             .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
         if is_denied && spec.in_user && spec.in_kernel && !spec.needs_kernel() {
-            attr.set_exclude_kernel(1);
+            attr = self.attributes(&EventSpec {
+                in_kernel: false,
+                ..spec.clone()
+            });
             opened = self.open_everywhere(attr, session.events.len(), false);
             let name = &spec.name;
             session.notices.push(format!(

@@ -76,6 +76,8 @@ impl Recorder {
             },
         );
 
+        process::pidfd_open(process::getpid(), PidfdFlags::empty())
+            .map_err(|error| anyhow!("cannot watch for exits: {error}; use Linux 5.3 or later"))?;
         session.live = true;
         let (counters, rings, directory) = Counters::open(&plan, session)?;
         // Changes are followed from before the present state is read, so that none falls between.
@@ -163,6 +165,11 @@ impl Recorder {
             && session.events.iter().any(|event| event.defers)
         {
             session.notices.push(counters::NO_DEFERRAL.into());
+        }
+        let cgroups = &session.tables.cgroups;
+        let is_root = |id| cgroups.get(&id).is_none_or(|path| path == "/");
+        if cgroups.len() > 1 && session.counts().all(|(context, _)| is_root(context.cgroup)) {
+            session.notices.extend(cgroups::unattributed());
         }
         let status = self.child.as_mut().and_then(|child| child.try_wait().ok()?);
         Ok(status.filter(|_| !was_interrupted))

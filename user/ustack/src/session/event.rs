@@ -36,9 +36,11 @@ impl Event {
             .is_some_and(|format| format.name == name)
     }
 
-    pub(super) fn role(&self, mode: Mode) -> Role {
+    pub(super) fn role(&self, mode: Mode, live: bool) -> Role {
+        // The recorder's own copy of the walk's tracepoint has no stacks; one that the user asked for has.
+        let is_asked_for = live && self.user_stacks;
         match mode {
-            _ if self.is_tracepoint("unwind_user_end") => Role::WalkEnd,
+            _ if self.is_tracepoint("unwind_user_end") && !is_asked_for => Role::WalkEnd,
             Mode::Count | Mode::Trace => Role::Counted,
             Mode::OffCpu if self.marks_switches => Role::SwitchOut,
             Mode::OffCpu if self.is_tracepoint("sched_switch") => Role::SwitchOut,

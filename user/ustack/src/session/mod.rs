@@ -216,7 +216,7 @@ impl Session {
         let origin = sample.origin;
         self.now = origin.time;
         let field = |name| event.format.as_ref()?.integer(name, sample.raw);
-        match event.role(self.mode) {
+        match event.role(self.mode, self.live) {
             Role::Ignored => {}
             Role::WalkEnd => match (field("cookie"), field("frames"), field("end")) {
                 (Some(cookie), Some(frames), Some(end)) => {

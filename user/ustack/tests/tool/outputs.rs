@@ -105,7 +105,8 @@ fn pprof_reads_the_profile() {
     let traces = traces.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
         "Type: tick",
-        "tid: 7", " 3 a+0x1 b+0x2 -",
+        "tid: 7",
+        " 3 a+0x1 b+0x2 -",
         " 1 c+0x1 b+0x2 -",
     ] {
         assert!(traces.contains(expected), "{traces}");
