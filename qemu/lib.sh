@@ -54,4 +54,5 @@ step() {
 
 packages() { sed -e 's/#.*//' -e '/^\s*$/d' "$PROJECT/qemu/packages.txt"; }
 
+# shellcheck disable=SC2034 # for the scripts that source this
 ROOT=$CACHE/root-$({ echo "$SUITE"; packages | LC_ALL=C sort; } | digest)

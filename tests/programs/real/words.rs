@@ -17,7 +17,10 @@ fn most_frequent(seed: u64, words: u64) -> Option<(String, u32)> {
 }
 
 fn main() {
-    let rounds: u64 = std::env::args().nth(1).and_then(|word| word.parse().ok()).unwrap_or(1);
+    let rounds: u64 = std::env::args()
+        .nth(1)
+        .and_then(|word| word.parse().ok())
+        .unwrap_or(1);
     let work = move || (0..rounds).map(|seed| most_frequent(seed, 20_000)).max();
     let other = std::thread::spawn(work);
     assert_eq!(work(), other.join().unwrap());
