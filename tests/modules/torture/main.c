@@ -2,8 +2,8 @@
 /*
  * Tracers that request all the time, in every task, and keep an exact account.
  *
- * In <debugfs>/ustack_torture, a tracer's number written to "toggle" registers or cancels it.
- * A write to "stop" cancels them all, after which "account" must balance.
+ * In <debugfs>/ustack_torture, a tracer's number written to "renew" cancels it and registers it
+ * again. A write to "stop" cancels them all, after which "account" must balance.
  */
 #include "torture.h"
 
@@ -18,9 +18,9 @@ module_param(seed, ullong, 0444);
 struct tracer tracers[TRACERS];
 static struct dentry *directory;
 
-/* Different tracers are toggled at the same time; stopping excludes all that. */
+/* Different tracers are renewed at the same time; stopping excludes all that. */
 static DECLARE_RWSEM(stop_lock);
-static unsigned long being_toggled;
+static unsigned long being_renewed;
 static bool stopped;
 
 static void check_not_cancelled(int number)
@@ -75,23 +75,31 @@ static void turn_off(int number)
 	count(N_CANCELS);
 }
 
-static int toggle(void *unused, u64 number)
+static int renew(void *unused, u64 number)
 {
-	int error = 0;
+	int error;
 
 	guard(rwsem_read)(&stop_lock);
 	if (stopped || number == STEADY || number >= TRACERS)
 		return -EINVAL;
-	if (test_and_set_bit_lock(number, &being_toggled))
+	if (test_and_set_bit_lock(number, &being_renewed))
 		return -EAGAIN;
 	if (tracers[number].state == ON)
 		turn_off(number);
-	else
-		error = turn_on(number);
-	clear_bit_unlock(number, &being_toggled);
+	error = turn_on(number);
+	clear_bit_unlock(number, &being_renewed);
 	return error;
 }
-DEFINE_DEBUGFS_ATTRIBUTE(toggle_fops, NULL, toggle, "%llu\n");
+DEFINE_DEBUGFS_ATTRIBUTE(renew_fops, NULL, renew, "%llu\n");
+
+/* The steady one is last, as the others' cookies are compared with its. */
+static void turn_all_off(void)
+{
+	for (int number = TRACERS - 1; number >= STEADY; number--) {
+		if (tracers[number].state == ON)
+			turn_off(number);
+	}
+}
 
 static int stop(void *unused, u64 also_unused)
 {
@@ -99,11 +107,7 @@ static int stop(void *unused, u64 also_unused)
 	if (stopped)
 		return 0;
 	stopped = true;
-	/* The steady one is last, as the others' cookies are compared with its. */
-	for (int number = TRACERS - 1; number >= STEADY; number--) {
-		if (tracers[number].state == ON)
-			turn_off(number);
-	}
+	turn_all_off();
 	sources_stop();
 	return 0;
 }
@@ -141,17 +145,18 @@ DEFINE_SHOW_ATTRIBUTE(account);
 
 static int __init torture_init(void)
 {
-	int error = turn_on(STEADY);
+	int error = 0;
 
-	if (error)
-		return error;
-	error = sources_start(seed);
+	for (int number = 0; number < TRACERS && !error; number++)
+		error = turn_on(number);
+	if (!error)
+		error = sources_start(seed);
 	if (error) {
-		turn_off(STEADY);
+		turn_all_off();
 		return error;
 	}
 	directory = debugfs_create_dir(KBUILD_MODNAME, NULL);
-	debugfs_create_file_unsafe("toggle", 0200, directory, NULL, &toggle_fops);
+	debugfs_create_file_unsafe("renew", 0200, directory, NULL, &renew_fops);
 	debugfs_create_file_unsafe("stop", 0200, directory, NULL, &stop_fops);
 	debugfs_create_file("account", 0400, directory, NULL, &account_fops);
 	return 0;

@@ -10,6 +10,7 @@
 
 #define TIMER_MIN_NS (2 * NSEC_PER_MSEC)
 #define TIMER_SPREAD_NS (20 * NSEC_PER_MSEC)
+#define TIMER_REST_FACTOR 50
 
 static DEFINE_PER_CPU(struct rnd_state, generator);
 static DEFINE_PER_CPU(struct hrtimer, timer);
@@ -21,14 +22,14 @@ u32 random_below(u32 limit)
 	return prandom_u32_state(raw_cpu_ptr(&generator)) % limit;
 }
 
-/* The steady tracer and some others. Returns the cookie, or 0. Preemption must be off. */
+/* The steady tracer and most others. Returns the cookie, or 0. Preemption must be off. */
 static u64 request_some(struct ledger *ledger)
 {
-	u32 chosen = random_below(1 << TRACERS);
+	u32 chosen = random_below(BIT(TRACERS)) | random_below(BIT(TRACERS));
 	u64 cookie;
 
-	if (!ledger && !(current->flags & PF_KTHREAD))
-		return 0;
+	if (!ledger)
+		return current->flags & PF_KTHREAD ? ledger_request(NULL, STEADY) : 0;
 	cookie = ledger_request(ledger, STEADY);
 	for (int number = STEADY + 1; number < TRACERS; number++) {
 		u64 other = chosen & BIT(number) ? ledger_request(ledger, number) : 0;
@@ -59,11 +60,15 @@ static int on_nmi(unsigned int type, struct pt_regs *regs)
 
 static enum hrtimer_restart on_timer(struct hrtimer *fired)
 {
+	u64 start = ktime_get_ns(), rest;
+
 	/* Not always, or NMIs from here would seldom be the first to ask. */
 	if (random_below(2) && request_some(ledger_find(current)))
 		count(N_FROM_IRQ);
 	interrupt_some_cpu();
-	hrtimer_forward_now(fired, TIMER_MIN_NS + random_below(TIMER_SPREAD_NS));
+	/* However slow the machine, most of its time is left for tasks. */
+	rest = umin(TIMER_REST_FACTOR * (ktime_get_ns() - start), NSEC_PER_SEC / 4);
+	hrtimer_forward_now(fired, rest + TIMER_MIN_NS + random_below(TIMER_SPREAD_NS));
 	return HRTIMER_RESTART;
 }
 
@@ -106,7 +111,8 @@ static void on_switch(void *unused, bool preempt, struct task_struct *prev,
 
 static void on_new_task(void *unused, struct task_struct *task, u64 clone_flags)
 {
-	if (!(task->flags & PF_KTHREAD))
+	/* A child of plain fork(2) has its first walk in its first system call. */
+	if (clone_flags && !(task->flags & PF_KTHREAD))
 		ledger_open(task);
 }
 

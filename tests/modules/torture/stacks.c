@@ -30,6 +30,16 @@ static unsigned int fail_allocation(unsigned int nth)
 	return nth;
 }
 
+/* enum unwind_user_end, or -1. */
+static int end_of_walk(void)
+{
+#ifdef CONFIG_UNWIND_USER_RUST
+	return unwind_user_end();
+#else
+	return -1;
+#endif
+}
+
 /* At the start of a system call. May fault. */
 void expect_stack(struct ledger *ledger, struct pt_regs *regs, long syscall, u64 cookie)
 {
@@ -49,6 +59,13 @@ void expect_stack(struct ledger *ledger, struct pt_regs *regs, long syscall, u64
 	fail_allocation(ledger->flags >> CHECKED_FAIL_SHIFT);
 }
 
+/* Then a walk does not wait for pages. */
+static bool is_dying(void)
+{
+	return fatal_signal_pending(current) || current->flags & PF_EXITING ||
+	       READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT;
+}
+
 static void check_callers(struct ledger *ledger, const struct unwind_stacktrace *trace)
 {
 	if (ledger->flags >> CHECKED_FAIL_SHIFT && !fail_allocation(0))
@@ -62,11 +79,11 @@ static void check_callers(struct ledger *ledger, const struct unwind_stacktrace 
 	}
 	if (trace->nr > ledger->count)
 		count(N_CHECKED_WHOLE);
-	else if (ledger->flags & CHECKED_MAY_BE_CUT || fatal_signal_pending(current) ||
-		 current->flags & PF_EXITING)
+	else if (ledger->flags & CHECKED_MAY_BE_CUT || is_dying())
 		count(N_CHECKED_CUT);
 	else
-		fault(current, "%u frames for %u callers", trace->nr, ledger->count);
+		fault(current, "%u frames for %u callers, end %d", trace->nr, ledger->count,
+		      end_of_walk());
 }
 
 static bool is_where_task_stopped(struct ledger *ledger, unsigned long ip, u64 cookie)

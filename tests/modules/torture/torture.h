@@ -11,7 +11,7 @@
 
 #include "checked_call.h"
 
-#define TRACERS 6
+#define TRACERS 16
 /* This one stays registered, and makes the first request at every occasion. */
 #define STEADY 0
 

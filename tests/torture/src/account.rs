@@ -8,7 +8,7 @@ use ustack_ktap::{ensure, ensure_eq, Context, Outcome};
 use ustack_selftest::api::module::Module;
 
 /// The tracers that can be cancelled and registered again; tracer 0 stays.
-pub const TOGGLED_TRACERS: std::ops::Range<u32> = 1..6;
+pub const RENEWED_TRACERS: std::ops::Range<u32> = 1..16;
 
 /// A run in which one of these is zero did not test what it claims.
 const MUST_HAPPEN: [&str; 13] = [
@@ -35,9 +35,9 @@ impl Requester {
         Module::load("ustack_torture", &format!("seed={seed}")).map(Self)
     }
 
-    /// Cancels the tracer if it is registered, and registers it if not.
-    pub fn toggle(&self, tracer: u32) -> Outcome {
-        fs::write(self.0.file("toggle"), tracer.to_string()).context("toggling a tracer")
+    /// Cancels the tracer and registers it again.
+    pub fn renew(&self, tracer: u32) -> Outcome {
+        fs::write(self.0.file("renew"), tracer.to_string()).context("renewing a tracer")
     }
 
     pub fn account(&self) -> Outcome<Account> {
@@ -67,7 +67,7 @@ impl Account {
         self.0.get(name).copied().context(name)
     }
 
-    fn sum(&self, names: &[&str]) -> Outcome<u64> {
+    pub fn sum(&self, names: &[&str]) -> Outcome<u64> {
         names.iter().map(|name| self.get(name)).sum()
     }
 

@@ -10,7 +10,7 @@ use ustack_selftest::stack::End;
 use ustack_selftest::stats::Stats;
 use ustack_selftest::sysctl;
 
-use crate::account::{Requester, TOGGLED_TRACERS};
+use crate::account::{Requester, RENEWED_TRACERS};
 use crate::tracers::{self, pause};
 use crate::{machine, victims::Victims};
 
@@ -64,12 +64,12 @@ fn abandon(who: &str, failure: &Failure) -> ! {
 }
 
 fn lanes<'a>(plan: &'a Plan, requester: &'a Requester, victims: &'a Victims) -> Vec<Lane<'a>> {
-    let toggling = |parity| {
+    let cancelling = |parity| {
         Lane::new("cancels", move |random| {
-            let mine: Vec<_> = TOGGLED_TRACERS
+            let mine: Vec<_> = RENEWED_TRACERS
                 .filter(|tracer| tracer % 2 == parity)
                 .collect();
-            requester.toggle(mine[random.usize(..mine.len())])?;
+            requester.renew(mine[random.usize(..mine.len())])?;
             pause(random, 1000);
             Ok(1)
         })
@@ -80,8 +80,8 @@ fn lanes<'a>(plan: &'a Plan, requester: &'a Requester, victims: &'a Victims) -> 
         Lane::new("ftrace", tracers::ftrace),
         Lane::new("C module", tracers::module_in_c),
         Lane::new("Rust module", tracers::module_in_rust),
-        toggling(0),
-        toggling(1),
+        cancelling(0),
+        cancelling(1),
         Lane::new("caches", |random| {
             pause(random, 10_000);
             machine::drop_caches()?;
@@ -104,7 +104,8 @@ fn supervise(plan: &Plan, requester: &Requester, victims: &Victims, lanes: &[Lan
         std::thread::sleep(Duration::from_secs(1));
         let account = requester.account()?;
         account.check_no_fault()?;
-        let requests = account.get("requests")?;
+        // Refusals are too easy to count.
+        let requests = account.sum(&["queued", "repeated"])?;
         let idle_lane = lanes
             .iter()
             .find(|lane| lane.achieved.load(Ordering::Relaxed) == 0);

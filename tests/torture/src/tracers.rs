@@ -2,6 +2,8 @@
 //! The tracers that come and go. Each function is one life of one, and returns the stacks it got.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -10,7 +12,7 @@ use ustack_selftest::api::module::Module;
 use ustack_selftest::perf::{deferring_attribute, tracepoint_attribute, Ring, RingRecord};
 use ustack_selftest::tracefs::{Event, Instance};
 
-use crate::stress::CPUS;
+use crate::{stress::CPUS, victims::forking};
 
 // From tests/modules/torture/checked_call.h and linux/perf_event.h.
 const CHECKED_CALL: u32 = 4243;
@@ -66,8 +68,11 @@ pub fn ftrace(random: &mut Rng) -> Outcome<u64> {
     if random.bool() {
         instance.write(ustack_selftest::tracefs::OPTION, "0")?;
     }
-    let text = instance.read("trace")?;
-    Ok(text.matches(" end=").count() as u64)
+    let _no_copies = forking();
+    // While tracing goes on, the file may have no end.
+    let mut text = Vec::new();
+    File::open(instance.path("trace"))?.take(32 << 10).read_to_end(&mut text)?;
+    Ok(String::from_utf8_lossy(&text).matches("\nend=").count() as u64)
 }
 
 /// A module that is unloaded while every sleeping task has its requests pending.
@@ -82,11 +87,13 @@ pub fn module_in_c(random: &mut Rng) -> Outcome<u64> {
 
 pub fn module_in_rust(random: &mut Rng) -> Outcome<u64> {
     let module = Module::load("ustack_test_rust", "")?;
+    let no_copies = forking();
     std::fs::write(
         module.file("run"),
         "register 0; register 1; request 0; request 1",
     )?;
     let log = std::fs::read_to_string(module.file("log"))?;
+    drop(no_copies);
     let stacks = log.matches("callback").count() as u64;
     ensure!(
         stacks == 2,

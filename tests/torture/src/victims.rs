@@ -7,7 +7,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -48,6 +48,12 @@ const SCENARIOS: [(&str, &str); 21] = [
     ("victim-32", "swapped"),
     ("victim-static", "threads"),
 ];
+
+/// Held from a fork to its exec, and while a file is open that a child's copy would keep busy.
+pub fn forking() -> MutexGuard<'static, ()> {
+    static FORKING: Mutex<()> = Mutex::new(());
+    FORKING.lock().expect("no panic")
+}
 
 /// One run of a scenario.
 #[derive(Clone, Copy, Debug)]
@@ -136,6 +142,7 @@ impl Victims {
         }
         command.env("STALLED_FILE", Path::new(FUSE_MOUNT).join(FUSE_FILE));
         command.uid(NOBODY).gid(NOBODY).process_group(0);
+        let _alone = forking();
         Ok(command.stdout(Stdio::piped()).spawn()?)
     }
 

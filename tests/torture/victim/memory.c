@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* True stacks, while mappings change and memory is short. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
 
 #include "victim.h"
 
-/* More than a walk makes: the buffer, the rule cache, an index and its counter. */
-#define ALLOCATIONS 6
+/* The buffer, the rule cache, an index and its counter, and some for reading the file. */
+#define ALLOCATIONS 12
 
 static link_function *load(const char *name, void **handle)
 {
@@ -75,6 +76,7 @@ uint64_t swapped(uint64_t seed)
 
 uint64_t failing(uint64_t seed)
 {
+	int own_file = open("/proc/self/exe", O_RDONLY);
 	uint64_t sum = 0;
 
 	for (unsigned long nth = 1; nth <= ALLOCATIONS; nth++) {
@@ -82,9 +84,11 @@ uint64_t failing(uint64_t seed)
 			.seed = next(&seed),
 			.flags = CHECKED_MAY_BE_CUT | nth << CHECKED_FAIL_SHIFT,
 		};
-		/* Not libc's fork(), whose system calls in the child would take the first walk. */
-		pid_t child = direct_syscall(SYS_fork, 0, 0, 0);
+		pid_t child;
 
+		check(!posix_fadvise(own_file, 0, 0, POSIX_FADV_DONTNEED), "posix_fadvise");
+		/* Not libc's fork(), whose system calls in the child would take the first walk. */
+		child = direct_syscall(SYS_fork, 0, 0, 0);
 		if (!child) {
 			uint64_t result = run_chain(chain);
 

@@ -1,28 +1,35 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-#include "../../programs/asm.h"
+/* See forged.h. */
+#include <asm/unistd.h>
 
-/* syscall_on(sp, fp) */
-begin_cfi syscall_on
+	.globl	syscall_on, returns_with_table, returns_without_table
+	.text
+
+syscall_on:
+	.cfi_startproc
 	mov	%rsp, %r8
 	mov	%rbp, %r9
 	mov	%rdi, %rsp
 	mov	%rsi, %rbp
-	mov	$MARK_SYSCALL, %eax
+	mov	$__NR_sched_get_priority_max, %eax
+	mov	$1, %edi	/* SCHED_FIFO, for a result that is not zero */
 	syscall
 	mov	%r8, %rsp
 	mov	%r9, %rbp
 	ret
-end_cfi syscall_on
+	.cfi_endproc
 
-/* Never run. */
-begin_cfi with_table
+/* The rest is never run. */
+	.cfi_startproc
 	.cfi_def_cfa %rbp, 16
 	.cfi_offset %rbp, -16
 	call	*%rax
-label returns_with_table
+returns_with_table:
 	ud2
-end_cfi with_table
+	.cfi_endproc
 
 	call	*%rax
-label returns_without_table
+returns_without_table:
 	ud2
+
+	.section .note.GNU-stack, "", @progbits
