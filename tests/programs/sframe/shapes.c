@@ -3,9 +3,7 @@
  * Frames that stretch the format, for a library that is read but never run.
  * An assembler leaves out the functions that its version of SFrame cannot describe.
  */
-void first(void *data);
-void second(void *data);
-void third(void *data);
+#include "shapes.h"
 
 /* Three PLT entries, whose rows repeat. */
 void through_plt(void)
@@ -18,7 +16,7 @@ void through_plt(void)
 /* The frame address is in a scratch register, and then in memory. */
 void realigned(long size)
 {
-	char buffer[64] __attribute__((__aligned__(64)));
+	_Alignas(64) char buffer[64];
 
 	first(buffer);
 	second(__builtin_alloca(size));

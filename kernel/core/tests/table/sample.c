@@ -19,13 +19,13 @@ int with_cleanup(int size)
 
 int realigned(int size)
 {
-	char buffer[64] __attribute__((__aligned__(64)));
+	_Alignas(64) char buffer[64];
 
 	return puts(fgets(buffer, 64, stdin)) + puts(fgets(__builtin_alloca(size), size, stdin));
 }
 
 /* The tests can move this to a segment of its own. */
-__attribute__((__section__(".far"))) int far_away(int count)
+[[gnu::section(".far")]] int far_away(int count)
 {
 	while (count--)
 		if (getchar() < 0)
