@@ -156,9 +156,8 @@ impl<T: Tracer> Registration<T> {
         // between, so that `callback` can get back to the whole.
         let work = Opaque::cast_into(unsafe { &raw const (*raw).work });
         // SAFETY: `work` stays at this address until `drop` has cancelled it.
-        if let Err(error) =
-            to_result(unsafe { bindings::unwind_deferred_init(work, Some(Self::callback)) })
-        {
+        let status = unsafe { bindings::unwind_deferred_init(work, Some(Self::callback)) };
+        if let Err(error) = to_result(status) {
             // SAFETY: It came from `into_raw` above, and the unwinder did not keep it.
             drop(unsafe { KBox::from_raw(raw) });
             return Err(error);

@@ -137,6 +137,20 @@ void unwind_shim_put_folio(struct folio *folio)
 	folio_put(folio);
 }
 
+/* Readahead skips a folio that is there, also one that a failed read left. */
+static void read_again(struct file *file, struct folio *folio)
+{
+	if (!filemap_invalidate_trylock_shared(file->f_mapping))
+		return;
+	if (!folio_lock_killable(folio)) {
+		if (folio->mapping != file->f_mapping || folio_test_uptodate(folio))
+			folio_unlock(folio);
+		else if (!file->f_mapping->a_ops->read_folio(file, folio))
+			folio_wait_locked_killable(folio);
+	}
+	filemap_invalidate_unlock_shared(file->f_mapping);
+}
+
 /*
  * Brings a page in as a fault would. ->read_iter() could wait, unkillably, for
  * an inode lock, and would touch the atime and the program's readahead state.
@@ -151,7 +165,8 @@ void unwind_shim_read_ahead(struct file *file, u64 offset)
 	folio = filemap_get_folio(file->f_mapping, offset >> PAGE_SHIFT);
 	if (IS_ERR(folio))
 		return;
-	folio_wait_locked_killable(folio);
+	if (!folio_wait_locked_killable(folio) && !folio_test_uptodate(folio))
+		read_again(file, folio);
 	folio_put(folio);
 }
 

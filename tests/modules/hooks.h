@@ -3,10 +3,10 @@
 #ifndef USTACK_HOOKS_H
 #define USTACK_HOOKS_H
 
+#include <linux/nmi.h>
 #include <linux/string.h>
 #include <linux/tracepoint.h>
 #include <asm/apic.h>
-#include <asm/nmi.h>
 
 /* A probe on a tracepoint that is not exported. A list of them ends with an empty one. */
 struct hook {
