@@ -57,8 +57,10 @@ impl Cgroup {
     }
 
     pub fn kernel_bytes(&self) -> Outcome<f64> {
-        // The kernel gathers small changes every two seconds.
-        std::thread::sleep(std::time::Duration::from_millis(2500));
+        // The kernel gathers small changes every two seconds, but not on a CPU that stays idle.
+        for _ in 0..25 {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
         self.field("memory.stat", "kernel")
     }
 }

@@ -42,7 +42,10 @@ pub fn measure() -> Outcome {
         for count in EVENT_COUNTS {
             for option in OPTIONS {
                 let bytes = bytes_a_call(&mut ladder, frames, option, count)?;
-                emit(format_args!("{option}, {count} events, {frames}"), bytes);
+                emit(
+                    format_args!("{option} on {count} of the call's events, {frames}"),
+                    bytes,
+                );
             }
         }
     }
@@ -102,7 +105,8 @@ pub fn report(rust: &Figures, _c: &Figures) -> Outcome<Vec<Table>> {
         }
         Ok(table)
     };
-    let ways = EVENT_COUNTS.map(|count| OPTIONS.map(|option| format!("{option}, {count} events")));
+    let ways = EVENT_COUNTS
+        .map(|count| OPTIONS.map(|option| format!("{option} on {count} of the call's events")));
     Ok(vec![
         table(
             "Instructions for a system call whose one walk is shared",

@@ -16,7 +16,7 @@ pub fn measure() -> Outcome {
     let _steady = steady_the_guest()?;
     let record = Record::sampling("cpu-clock", 999);
     for (name, _) in WORKLOADS {
-        let work = Work::prepare(name, 2)?;
+        let work = Work::prepare(name, 8)?;
         emit(format_args!("{name} untraced"), work.untraced()?);
         let runs = (0..RUNS).map(|_| work.record(&record));
         let mut runs = runs.collect::<Outcome<Vec<_>>>()?;

@@ -14,6 +14,7 @@ use crate::table::{number, Table};
 use crate::work::{steady_the_guest, Work};
 
 const EVENT: &str = "cpu-clock:u";
+const SCALE: u32 = 3;
 const HERTZ: u32 = 999;
 /// For enough samples to tell 99.9% from 99%.
 const DENSE_HERTZ: u32 = 20_000;
@@ -49,7 +50,7 @@ pub fn measure() -> Outcome {
     let fixed_costs = fixed_costs.collect::<Outcome<Vec<_>>>()?;
 
     for name in NAMES {
-        let work = Work::prepare(name, 1)?;
+        let work = Work::prepare(name, SCALE)?;
         let untraced = work.untraced()?;
         for (mode, fixed_cost) in modes.iter().zip(&fixed_costs) {
             let (recording, spent) = work.record(&record(mode))?;
