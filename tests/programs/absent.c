@@ -4,6 +4,7 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -22,6 +23,16 @@ static FRAME void leaf(void)
 	mark();
 }
 
+/* A new page waits in a list of the CPU that made it, which only that CPU's madvise() empties. */
+static void page_out(void *start, size_t bytes, int attempt)
+{
+	cpu_set_t cpu = {};
+
+	CPU_SET(attempt % sysconf(_SC_NPROCESSORS_CONF), &cpu);
+	sched_setaffinity(0, sizeof(cpu), &cpu);
+	check(!madvise(start, bytes, MADV_PAGEOUT), "madvise");
+}
+
 static int is_swapped(void *page)
 {
 	int pagemap = open("/proc/self/pagemap", O_RDONLY);
@@ -38,7 +49,7 @@ static FRAME void swap_out(void *page)
 
 	keep(distance);
 	for (int i = 0; i < ATTEMPTS && !is_swapped(page); i++) {
-		check(!madvise(page, PAGE, MADV_PAGEOUT), "madvise");
+		page_out(page, PAGE, i);
 		usleep(PAUSE_MICROSECONDS);
 	}
 	check(is_swapped(page), "the stack page stays in memory");
@@ -79,7 +90,7 @@ static void evict_plugin(void)
 	for (int i = 0; i < ATTEMPTS; i++) {
 		/* Only mapped pages go to swap, and only unmapped ones are dropped. */
 		madvise(plugin.base, plugin.bytes, MADV_POPULATE_READ);
-		madvise(plugin.base, plugin.bytes, MADV_PAGEOUT);
+		page_out(plugin.base, plugin.bytes, i);
 		check(!posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), "fadvise");
 		if (!is_cached(plugin.base, plugin.bytes))
 			return (void)close(file);

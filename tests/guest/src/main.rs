@@ -26,6 +26,8 @@ fn main() -> ExitCode {
         sysctl::PERF_MAX_RATE,
     ]
     .map(sysctl::Guard::keep);
+    // Otherwise `perf record` spends most of its time reading kernel symbols, which no test needs.
+    let _hidden = sysctl::Guard::set(sysctl::KERNEL_POINTERS, "2");
     ustack_ktap::main_with_cleanup(suites.into_iter().flatten().collect(), || {
         sysctls.iter().flatten().for_each(sysctl::Guard::restore);
         tracefs::remove_leftovers();

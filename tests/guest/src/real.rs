@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use ustack_ktap::{ensure, Outcome, Test};
+use ustack_ktap::{ensure, fail, Outcome, Test};
 use ustack_selftest::chain::describe;
-use ustack_selftest::perf::Record;
+use ustack_selftest::perf::{Record, Recording};
 use ustack_selftest::stack::Stack;
 use ustack_selftest::{sysctl, workloads};
 
@@ -26,11 +26,23 @@ pub fn tests() -> Vec<Test> {
     workloads::NAMES.into_iter().map(test).collect()
 }
 
+/// The shortest run is enough under emulation, but not on a real processor.
+fn record_enough(name: &str) -> Outcome<(Recording, Vec<Stack>)> {
+    for scale in [1, 8, 64] {
+        let command = workloads::prepare(name, scale)?;
+        let recording = Record::sampling("cpu-clock:u", HERTZ).run(&command)?;
+        let stacks = recording.stacks()?;
+        if stacks.len() >= LEAST_SAMPLES {
+            return Ok((recording, stacks));
+        }
+    }
+    fail!("under {LEAST_SAMPLES} samples even in the longest run");
+}
+
 fn check(name: &str) -> Outcome {
     let _deep = sysctl::allow_deep_stacks()?;
     let _fast = sysctl::allow_fast_sampling()?;
-    let recording = Record::sampling("cpu-clock:u", HERTZ).run(&workloads::prepare(name, 1)?)?;
-    let stacks = recording.stacks()?;
+    let (recording, stacks) = record_enough(name)?;
 
     let mut cut_at: BTreeMap<String, usize> = BTreeMap::new();
     for stack in stacks.iter().filter(|stack| !workloads::is_whole(stack)) {
@@ -51,7 +63,6 @@ fn check(name: &str) -> Outcome {
         "{whole} of {} stacks are whole, at {bytes} bytes a sample",
         stacks.len()
     );
-    ensure!(stacks.len() >= LEAST_SAMPLES, "too few samples");
     ensure!(whole * 100 >= stacks.len() * 99, "under 99% are whole");
     ensure!(
         bytes < MOST_BYTES_A_SAMPLE || !COMPACT.contains(&name),

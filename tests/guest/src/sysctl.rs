@@ -13,6 +13,8 @@ pub const PERF_MAX_STACK: &str = "kernel.perf_event_max_stack";
 pub const PERF_CPU_PERCENT: &str = "kernel.perf_cpu_time_max_percent";
 /// The highest sample rate that perf accepts.
 pub const PERF_MAX_RATE: &str = "kernel.perf_event_max_sample_rate";
+/// At 2, kernel addresses are hidden even from root.
+pub const KERNEL_POINTERS: &str = "kernel.kptr_restrict";
 
 fn path(name: &str) -> PathBuf {
     PathBuf::from("/proc/sys").join(name.replace('.', "/"))

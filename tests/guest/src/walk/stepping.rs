@@ -89,6 +89,7 @@ pub fn tests() -> Vec<Test> {
         let test = Test::new(format!("walk.each_instruction.{}", case.name), || {
             check(case)
         });
+        let test = test.limit_seconds(400);
         match case.name {
             "prologues" => test.fails_on_c(),
             _ => test.rust_only(),
