@@ -72,7 +72,7 @@ FRAME static void interrupt(const char *unused)
 	raise(SIGUSR1);
 }
 
-__attribute__((__noreturn__)) FRAME static void spin_and_exit(void)
+_Noreturn FRAME static void spin_and_exit(void)
 {
 	leaf();
 	exit(0);

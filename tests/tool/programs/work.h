@@ -5,9 +5,8 @@
 #include <time.h>
 
 #define FRAME __attribute__((__noipa__))
-#define INLINE __attribute__((__always_inline__)) static inline
 
-INLINE long cpu_ms(void)
+[[gnu::always_inline]] static inline long cpu_ms(void)
 {
 	struct timespec now;
 
@@ -22,7 +21,7 @@ INLINE long cpu_ms(void)
 #define KEEP_DOING(ms) \
 	for (long end = cpu_ms() + (ms), rounds = 2 * (ms); rounds > 0 || cpu_ms() < end; rounds--)
 
-INLINE void spin(long ms)
+[[gnu::always_inline]] static inline void spin(long ms)
 {
 	KEEP_DOING(ms)
 		for (int i = 0; i < 200000; i++)

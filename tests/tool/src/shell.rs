@@ -137,12 +137,7 @@ impl Ran {
     }
 
     pub fn taken(&self) -> Outcome<u64> {
-        Ok(self
-            .summary()
-            .split(' ')
-            .next()
-            .unwrap_or_default()
-            .parse()
-            .context(&self.err)?)
+        let number = self.summary().split(' ').next().unwrap_or_default();
+        number.parse().context(&self.err)
     }
 }

@@ -11,7 +11,7 @@ asm(".text\n"
 
 __attribute__((__visibility__("hidden"))) void bounded(void);
 
-__attribute__((__section__(".far"))) static int distant(int x)
+[[gnu::section(".far")]] static int distant(int x)
 {
 	return x + 1;
 }
