@@ -16,8 +16,8 @@ pub const FRAME_POINTER_EXTRA: usize = 3;
 /// Tables also find `__libc_start_main` and `_start`.
 pub const TABLE_EXTRA: usize = 5;
 
-/// Short rounds, so that some have no timer tick in them.
-pub const CALLS: usize = 50;
+/// Short rounds, so that some have no timer interrupt in them.
+pub const CALLS: usize = 20;
 pub const ROUNDS: usize = 7;
 
 pub struct Ladder {

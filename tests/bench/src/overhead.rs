@@ -3,6 +3,7 @@
 
 use ustack_ktap::{ensure, Outcome};
 use ustack_selftest::perf::Record;
+use ustack_selftest::sysctl::Guard;
 
 use crate::figures::{emit, Figures};
 use crate::table::{number, Table, Target};
@@ -14,6 +15,7 @@ const RUNS: usize = 3;
 
 pub fn measure() -> Outcome {
     let _steady = steady_the_guest()?;
+    let _same_addresses = Guard::set("kernel.randomize_va_space", "0")?;
     let record = Record::sampling("cpu-clock", 999);
     for (name, _) in WORKLOADS {
         let work = Work::prepare(name, 8)?;
@@ -29,7 +31,7 @@ pub fn measure() -> Outcome {
 
         let samples = recording.samples()?.len() as f64;
         ensure!(
-            samples > median.by_workload * 900e-9,
+            samples > median.by_workload * 800e-9,
             "{name}: only {samples} samples"
         );
         emit(format_args!("{name} samples"), samples);

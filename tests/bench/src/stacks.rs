@@ -2,9 +2,11 @@
 //! Whole stacks from real programs, beside the `c` kernel's ways of getting them.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
-use ustack_ktap::{Kernel, Outcome};
-use ustack_selftest::perf::Record;
+use ustack_ktap::{ensure, Kernel, Outcome};
+use ustack_selftest::perf::{Record, Recording};
 use ustack_selftest::stack::{End, Frame, Place, Stack};
 use ustack_selftest::symbols::Elf;
 use ustack_selftest::workloads::{is_whole, NAMES};
@@ -14,10 +16,9 @@ use crate::table::{number, Table};
 use crate::work::{steady_the_guest, Work};
 
 const EVENT: &str = "cpu-clock:u";
-const SCALE: u32 = 3;
 const HERTZ: u32 = 999;
-/// For enough samples to tell 99.9% from 99%.
-const DENSE_HERTZ: u32 = 20_000;
+/// For enough samples to tell 99.9% from 99%, and their cost from the noise between runs.
+const DENSE_HERTZ: u32 = 10_000;
 
 const WHOLE_PERCENT: f64 = 99.0;
 const SAMPLE_BYTES: f64 = 400.0;
@@ -31,6 +32,39 @@ fn modes(kernel: Kernel) -> &'static [&'static str] {
     }
 }
 
+/// Gives each program a few hundred million instructions.
+fn scale(name: &str) -> u32 {
+    match name {
+        "python3" => 3,
+        "cc1" => 2,
+        _ => 1,
+    }
+}
+
+/// Counts without decoding, which takes far longer than recording.
+fn count_samples(recording: &Recording) -> Outcome<f64> {
+    const DATA_OFFSET: u64 = 40;
+    const LOST: u32 = 2;
+    const SAMPLE: u32 = 9;
+    let file = File::open(&recording.file)?;
+    let word_at = |offset| {
+        let mut word = [0; 8];
+        file.read_exact_at(&mut word, offset)
+            .map(|()| u64::from_ne_bytes(word))
+    };
+    let mut offset = word_at(DATA_OFFSET)?;
+    let (end, mut samples) = (offset + recording.data_bytes()?, 0);
+    while offset < end {
+        let header = word_at(offset)?;
+        let (kind, size) = (header as u32, header >> 48);
+        ensure!(kind != LOST && size != 0, "perf lost or damaged a record");
+        samples += u32::from(kind == SAMPLE);
+        offset += size;
+    }
+    ensure!(samples > 0, "perf took no sample");
+    Ok(samples.into())
+}
+
 fn whole_percent(stacks: &[Stack]) -> f64 {
     let whole = stacks.iter().filter(|stack| is_whole(stack)).count();
     100.0 * whole as f64 / stacks.len() as f64
@@ -38,32 +72,35 @@ fn whole_percent(stacks: &[Stack]) -> f64 {
 
 pub fn measure() -> Outcome {
     let _steady = steady_the_guest()?;
-    let record = |mode| Record::sampling(EVENT, HERTZ).call_graph(mode);
+    let record = |mode, hertz| Record::sampling(EVENT, hertz).call_graph(mode);
     // perf's start and end are no part of a sample's cost. The first run also loads perf.
     let nothing = Work::prepare("nothing", 1)?;
     let fixed_cost = |mode| -> Outcome<f64> {
-        nothing.record(&record(mode))?;
-        Ok(nothing.record(&record(mode))?.1.by_perf)
+        nothing.record(&record(mode, HERTZ))?;
+        Ok(nothing.record(&record(mode, HERTZ))?.1.by_perf)
     };
     let modes = modes(Kernel::running());
     let fixed_costs = modes.iter().map(|mode| fixed_cost(mode));
     let fixed_costs = fixed_costs.collect::<Outcome<Vec<_>>>()?;
 
     for name in NAMES {
-        let work = Work::prepare(name, SCALE)?;
+        let work = Work::prepare(name, scale(name))?;
         let untraced = work.untraced()?;
         for (mode, fixed_cost) in modes.iter().zip(&fixed_costs) {
-            let (recording, spent) = work.record(&record(mode))?;
+            let (recording, _) = work.record(&record(mode, HERTZ))?;
             let (stacks, decoding) = work.decode(|| recording.stacks())?;
-            let recording_cost = spent.by_workload - untraced + spent.by_perf - fixed_cost;
             let samples = stacks.len() as f64;
             let figure = |what, value| emit(format_args!("{name} {mode} {what}"), value);
             figure("samples", samples);
             figure("whole", whole_percent(&stacks));
             figure("bytes", recording.data_bytes()? as f64 / samples);
-            figure("recording", recording_cost / samples);
             figure("decoding", decoding / samples);
             std::fs::remove_file(&recording.file)?;
+
+            let (dense, spent) = work.record(&record(mode, DENSE_HERTZ))?;
+            let cost = spent.by_workload - untraced + spent.by_perf - fixed_cost;
+            figure("recording", cost / count_samples(&dense)?);
+            std::fs::remove_file(&dense.file)?;
         }
         if Kernel::running() == Kernel::Rust {
             look_closely(name, &work)?;
@@ -132,7 +169,7 @@ pub fn report(rust: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
 }
 
 fn compare_modes(rust: &Figures, c: &Figures) -> Outcome<Table> {
-    let title = format!("Stacks at {HERTZ} Hz, with the bytes and instructions of a sample");
+    let title = format!("Stacks at {HERTZ} Hz, with the bytes and instructions of a sample (recording: at {DENSE_HERTZ} Hz)");
     let headings = [
         "program",
         "kernel",

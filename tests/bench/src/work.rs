@@ -18,18 +18,17 @@ const BUILD: &str = r#"
 
 /// Key stretching, a cipher and big numbers. `openssl speed` would run for a fixed time instead.
 const OPENSSL: &str = "
-    head -c 4M /dev/zero >plain
-    echo 'openssl enc -aes-128-cbc -iter 30000 -nosalt -k key -in plain -out /dev/null
+    head -c 2M /dev/zero >plain
+    echo 'openssl enc -aes-128-cbc -iter 15000 -nosalt -k key -in plain -out /dev/null
           openssl dgst -sha512 plain
-          exec openssl prime -hex 7'$(printf 'f%.0s' $(seq 319)) >openssl.sh
+          exec openssl prime -hex 7'$(printf 'f%.0s' $(seq 151)) >openssl.sh
 ";
 
-/// Makes runs repeat to the instruction as nearly as can be, and keeps perf out of their way.
+/// Makes runs repeatable, and keeps perf out of their way.
 pub fn steady_the_guest() -> Outcome<Vec<Guard>> {
     std::env::set_var("PYTHONHASHSEED", "0");
     let mut guards = Vec::from(sysctl::allow_fast_sampling()?);
     guards.push(sysctl::allow_deep_stacks()?);
-    guards.push(Guard::set("kernel.randomize_va_space", "0")?);
     // Or perf reads the kernel's symbols, which takes longer than the workloads.
     guards.push(Guard::set("kernel.kptr_restrict", "2")?);
     Ok(guards)
