@@ -286,6 +286,12 @@ impl Interpreter<'_> {
                 [op @ op::ADVANCE_LOC..op::OFFSET, op::DEF_CFA_OFFSET, ref operand @ ..] => {
                     (u64::from(op & op::OPERAND), operand)
                 }
+                [op::ADVANCE_LOC1, distance, op::DEF_CFA_OFFSET, ref operand @ ..] => {
+                    (distance.into(), operand)
+                }
+                [op::ADVANCE_LOC2, low, high, op::DEF_CFA_OFFSET, ref operand @ ..] => {
+                    (u16::from_le_bytes([low, high]).into(), operand)
+                }
                 _ => break,
             };
             let Some(left) = ahead.checked_sub(distance) else {

@@ -235,13 +235,12 @@ impl EhFrame {
         Ok(Function { start, len })
     }
 
-    /// Calls `visit` with each function and the file offset of its FDE, until it returns `true`.
-    /// Returns the offset that it stopped at.
+    /// Calls `visit` with each function and the file offset of its FDE.
     pub(super) fn scan<S: Source>(
         &self,
         reader: &mut Reader<'_, S>,
-        mut visit: impl FnMut(Function, u64) -> Result<bool, Error>,
-    ) -> Result<Option<u64>, Error> {
+        mut visit: impl FnMut(Function, u64) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut last_cie = None;
         let mut offset = self.region.start();
         let (mut buffer, mut cie_buffer) = ([0; 48], [0; CIE_WINDOW]);
@@ -263,12 +262,10 @@ impl EhFrame {
                 let function = self.function(&cie, &mut cursor)?;
                 let fields = unread.wrapping_sub(cursor.rest().len()) as u32;
                 reader.budget.spend(fields.saturating_sub(USUAL_FIELDS))?;
-                if visit(function, offset)? {
-                    return Ok(Some(offset));
-                }
+                visit(function, offset)?;
             }
             offset = entry.end;
         }
-        Ok(None)
+        Ok(())
     }
 }

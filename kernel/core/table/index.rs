@@ -5,7 +5,7 @@
 //! An entry has a function's distance into the code segment in its high half, and the file
 //! offset of its FDE in its low half.
 
-use super::eh_frame::EhFrame;
+use super::eh_frame::{EhFrame, Function};
 use super::reader::{Reader, Region};
 use super::{Budget, Error, Source};
 
@@ -25,6 +25,37 @@ pub(super) fn find(index: &[u64], into_code: u32) -> Option<u64> {
         .map(|entry| entry & 0xffff_ffff)
 }
 
+/// The entry of a function, unless it is empty or starts outside `code`.
+#[inline]
+fn entry_of(code: &Region, function: Function, fde: u64) -> Option<u64> {
+    let into_code = function.start.wrapping_sub(code.address);
+    (function.len != 0 && into_code < code.len.into()).then_some(into_code << 32 | fde)
+}
+
+/// What [`find`] would give, even where functions overlap: a stack must not depend on whether
+/// there was memory for an index.
+pub(super) fn find_by_scan(
+    reader: &mut Reader<'_, impl Source>,
+    section: &EhFrame,
+    code: &Region,
+    into_code: u32,
+) -> Result<Option<u64>, Error> {
+    let (mut best, mut covers) = (None, false);
+    let scanned = section.scan(reader, |function, fde| {
+        let entry = entry_of(code, function, fde);
+        let into_function = entry.and_then(|entry| into_code.checked_sub((entry >> 32) as u32));
+        if let Some(into_function) = into_function.filter(|_| entry > best) {
+            (best, covers) = (entry, u64::from(into_function) < function.len);
+        }
+        Ok(())
+    });
+    match scanned {
+        // The entries before a malformed one still serve.
+        Ok(()) | Err(Error::Bad) if covers => Ok(best.map(|entry| entry & 0xffff_ffff)),
+        _ => scanned.map(|()| None),
+    }
+}
+
 /// FDEs are in address order, but for the cold and start-up code that the linker moved. So the
 /// ordered run grows from the front of `index` and only the strays, kept at its back, are sorted.
 pub(super) fn build(
@@ -36,15 +67,13 @@ pub(super) fn build(
     let (mut run, mut strays_start) = (0_usize, index.len());
     let mut room = capacity(section);
     section.scan(reader, |function, fde| {
-        let into_code = function.start.wrapping_sub(code.address);
-        if function.len == 0 || into_code >= code.len.into() {
-            return Ok(false);
-        }
+        let Some(entry) = entry_of(code, function, fde) else {
+            return Ok(());
+        };
         room = room.checked_sub(1).ok_or(Error::Bad)?;
         if run == strays_start {
             return Err(Error::Budget);
         }
-        let entry = into_code << 32 | fde;
         match index.get(run.wrapping_sub(1)) {
             // Either may be the one that is out of place.
             Some(&last) if last > entry => {
@@ -58,7 +87,7 @@ pub(super) fn build(
                 run = run.wrapping_add(1);
             }
         }
-        Ok(false)
+        Ok(())
     })?;
 
     let count = run.wrapping_add(index.len().wrapping_sub(strays_start));

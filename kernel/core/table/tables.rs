@@ -3,7 +3,7 @@
 //! The way in: from a file and an offset in it to a row.
 
 use super::super::arch::Arch;
-use super::eh_frame::{EhFrame, Function};
+use super::eh_frame::EhFrame;
 use super::eh_frame_hdr::{self, SearchTable};
 use super::elf::Elf;
 use super::reader::{Reader, Region};
@@ -152,13 +152,11 @@ impl Tables {
             let fde = self.search_table.find(reader, *arch, &self.code, address)?;
             return Ok(fde.map(|fde| region.offset_of(fde)));
         }
-        if let Some(index) = index {
-            reader.budget.spend(4)?;
-            let into_code = code.wrapping_sub(self.code.start());
-            return Ok(index::find(index, into_code as u32));
-        }
-        self.eh_frame.scan(reader, |Function { start, len }, _| {
-            Ok(address >= start && address.wrapping_sub(start) < len)
-        })
+        let into_code = code.wrapping_sub(self.code.start()) as u32;
+        let Some(index) = index else {
+            return index::find_by_scan(reader, &self.eh_frame, &self.code, into_code);
+        };
+        reader.budget.spend(4)?;
+        Ok(index::find(index, into_code))
     }
 }

@@ -55,6 +55,28 @@ fn empty_functions_and_other_segments_are_left_out() {
 }
 
 #[test]
+fn a_scan_and_an_index_agree_where_functions_overlap() {
+    let mut section = Section::with_cie(&AFTER_CALL);
+    section.fde(0, 1000, &[]).fde(16, 8, &[]).fde(16, 4, &[]);
+    let image = image::with_eh_frame(X86_64, &section.bytes);
+    let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();
+    for _scanned_then_indexed in 0..2 {
+        let rows = [15, 16, 20].map(|at| segment.eh_frame(CODE + at).unwrap());
+        let left = rows.map(|row| row.map(|row| row.to_function_end));
+        assert_eq!(left, [Some(985), Some(4), None]);
+        segment.prepare().unwrap();
+    }
+}
+
+#[test]
+fn functions_before_a_malformed_entry_still_serve() {
+    let mut section = Section::with_cie(&AFTER_CALL);
+    section.fde(0, 8, &[]).raw_fde(&[1]).fde(8, 8, &[]);
+    assert!(section.row(X86_64, 7).unwrap().is_some());
+    assert_eq!(section.row(X86_64, 8), Err(Error::Bad));
+}
+
+#[test]
 fn padded_numbers_cost_more_to_index() {
     let padded = |low: u8| [&[low | 0x80][..], &[0x80; 8], &[0]].concat();
     let mut section = Section::default();
