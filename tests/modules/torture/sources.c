@@ -89,7 +89,8 @@ static void on_syscall(void *unused, struct pt_regs *regs, long number)
 	expect_stack(ledger, regs, number, cookie);
 }
 
-static void on_signal(void *unused, int signal, struct kernel_siginfo *info, struct k_sigaction *act)
+static void on_signal(void *unused, int signal, struct kernel_siginfo *info,
+		      struct k_sigaction *action)
 {
 	struct ledger *ledger = ledger_find(current);
 	u64 cookie;
