@@ -63,7 +63,7 @@ pub fn measure() -> Outcome {
     for turn in vec![turn.clone(); TASKS] {
         std::thread::spawn(move || {
             turn.wait();
-            for calls in 0.. {
+            for calls in 0..=u32::MAX {
                 turn.wait();
                 (0..calls).for_each(|_| _ = rustix::process::getppid());
                 turn.wait();

@@ -95,7 +95,8 @@ static void note_queued(struct ledger *ledger, int number, u64 cookie)
 
 	count(N_QUEUED);
 	if (earlier)
-		fault(current, "tracer %d queued %llx, but never got %llx", number, cookie,
+		fault(current, "tracer %d queued %llx, but never got %llx",
+		      number, cookie,
 		      earlier);
 	if (cookie == READ_ONCE(ledger->served[number]))
 		fault(current, "tracer %d queued %llx after its answer", number, cookie);

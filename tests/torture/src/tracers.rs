@@ -71,7 +71,9 @@ pub fn ftrace(random: &mut Rng) -> Outcome<u64> {
     let _no_copies = forking();
     // While tracing goes on, the file may have no end.
     let mut text = Vec::new();
-    File::open(instance.path("trace"))?.take(32 << 10).read_to_end(&mut text)?;
+    File::open(instance.path("trace"))?
+        .take(32 << 10)
+        .read_to_end(&mut text)?;
     Ok(String::from_utf8_lossy(&text).matches("\nend=").count() as u64)
 }
 
