@@ -38,7 +38,7 @@ fn a_packed_rule_computes_what_its_row_says() {
                     let fp = below.map_or(Register::Same, |by| Register::AtCfa(by.wrapping_neg()));
                     let rule = Rule::from_row(&row(arch, Cfa::Register(base, size), fp), arch);
                     let fits =
-                        words_in(size, 1, 0xffff) && below.is_none_or(|by| words_in(by, 2, 63));
+                        words_in(size, 1, 0xffff) && below.is_none_or(|by| words_in(by, 2, 64));
                     assert_eq!(rule.is_some(), fits, "{size} {below:?}");
                     let Some(rule) = rule else { continue };
                     let cfa = value + size as u64;
