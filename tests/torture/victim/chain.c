@@ -86,5 +86,5 @@ uint64_t run_chains(struct chain model, unsigned int count)
 
 uint64_t calls(uint64_t seed)
 {
-	return run_chains((struct chain) { .seed = seed }, 500);
+	return run_chains((struct chain) { .seed = seed }, scaled(500));
 }

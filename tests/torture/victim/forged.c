@@ -87,7 +87,7 @@ uint64_t mutated(uint64_t seed)
 	};
 	uint64_t sum = 0;
 
-	for (int round = 0; round < 24; round++) {
+	for (int round = 0; round < COUNT(images) * scaled(6); round++) {
 		const struct image *image = &images[round % COUNT(images)];
 		uint8_t *bytes = malloc(image->size);
 		char *base;
@@ -155,7 +155,7 @@ uint64_t rewritten(uint64_t seed)
 		places[i] = map(changing.size, CODE, MAP_SHARED, file);
 		start_job(&walkers[i]);
 	}
-	for (int round = 0; round < 60; round++)
+	for (int round = 0; round < scaled(60); round++)
 		change_something(file, &other, &seed);
 	changes_done = 1;
 	return finish_job(&walkers[0]) + finish_job(&walkers[1]) + next(&seed);
@@ -165,13 +165,14 @@ uint64_t mappings(uint64_t seed)
 {
 	struct image image = read_image("library-unindexed.so");
 	int file = file_holding(image.bytes, image.size);
+	size_t count = scaled(MANY_MAPPINGS);
 	static char *bases[MANY_MAPPINGS];
 	uint64_t sum = 0;
 
-	for (size_t i = 0; i < MANY_MAPPINGS; i++)
+	for (size_t i = 0; i < count; i++)
 		bases[i] = map(image.size, CODE, MAP_PRIVATE, file);
-	for (int walk = 0; walk < 40; walk++)
-		sum += syscall_through(&image, bases, MANY_MAPPINGS, &seed);
+	for (int walk = 0; walk < scaled(40); walk++)
+		sum += syscall_through(&image, bases, count, &seed);
 	return sum;
 }
 
@@ -179,23 +180,26 @@ static void *signal_trampoline(void)
 {
 	struct sigaction action = { .sa_handler = SIG_IGN };
 
-	check(!sigaction(SIGUSR1, &action, NULL) && !sigaction(SIGUSR1, NULL, &action), "sigaction");
+	check(!sigaction(SIGUSR1, &action, NULL), "sigaction");
+	check(!sigaction(SIGUSR1, NULL, &action), "sigaction");
 	return action.sa_restorer;
 }
 
 uint64_t wild(uint64_t seed)
 {
 	void *code[] = { returns_with_table, returns_without_table, signal_trampoline() };
-	char *page = map(3 * PAGE, DATA, MAP_PRIVATE, -1), *vdso = (char *)getauxval(AT_SYSINFO_EHDR);
+	char *page = map(3 * PAGE, DATA, MAP_PRIVATE, -1);
+	char *vdso = (char *)getauxval(AT_SYSINFO_EHDR);
 	char *other = map(PAGE, DATA, MAP_SHARED, -1);
 	char *const spots[] = {
 		page, other, page + PAGE - 8, page + PAGE, page + 2 * PAGE, vdso, vdso - PAGE, NULL,
-		(char *)(1UL << 47), (char *)(1UL << 63), (char *)(-1UL << 47), (char *)(-1UL << 31),
+		(char *)(1UL << 47), (char *)(1UL << 63),
+		(char *)(-1UL << 47), (char *)(-1UL << 31),
 	};
 	uint64_t sum = 0;
 
 	check(!mprotect(page + PAGE, PAGE, PROT_NONE) && !munmap(page + 2 * PAGE, PAGE), "holes");
-	for (int round = 0; round < 300; round++) {
+	for (int round = 0; round < scaled(300); round++) {
 		/* Frames and signal frames that lead to themselves and to one another. */
 		for (size_t i = 0; i < 2 * PAGE / sizeof(char *); i++) {
 			char **word = (char **)(i % 2 ? page : other) + i / 2;

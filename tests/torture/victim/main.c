@@ -36,6 +36,12 @@ static const struct {
 
 static const char *own_path;
 
+/* A short run has an eighth of the rounds, so that it still gets to every scenario. */
+unsigned int scaled(unsigned int rounds)
+{
+	return getenv("USTACK_TORTURE_SHORT") ? (rounds + 7) / 8 : rounds;
+}
+
 const char *sibling_path(const char *name, char *buffer, size_t size)
 {
 	const char *slash = strrchr(own_path, '/');

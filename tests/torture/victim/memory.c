@@ -51,7 +51,7 @@ uint64_t libraries(uint64_t seed)
 	resident = load("library-sframe.so", &handle);
 	start_job(&caller);
 	start_job(&disturber);
-	for (int round = 0; round < 8; round++) {
+	for (int round = 0; round < 2 * scaled(4); round++) {
 		link_function *link = load(round % 2 ? "library-24.so" : "library-88.so", &handle);
 
 		sum += run_chains((struct chain) { .seed = next(&seed), .detour = link }, 4);
@@ -71,7 +71,7 @@ static void page_out_links(const void *top)
 
 uint64_t swapped(uint64_t seed)
 {
-	return run_chains((struct chain) { .seed = seed, .prepare = page_out_links }, 20);
+	return run_chains((struct chain) { .seed = seed, .prepare = page_out_links }, scaled(20));
 }
 
 uint64_t failing(uint64_t seed)

@@ -30,7 +30,7 @@ static uint64_t walk_into(const struct image *image, char *base, uint64_t seed)
 	char *tables = base + image->tables;
 	uint64_t sum = 0;
 
-	for (int walk = 0; walk < WALKS; walk++) {
+	for (int walk = 0; walk < scaled(WALKS); walk++) {
 		sum += syscall_through(image, &base, 1, &seed);
 		sum += syscall_on(tables + below(&seed, 64), NULL);
 		sum += syscall_on(&top, tables);

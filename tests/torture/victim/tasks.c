@@ -18,7 +18,7 @@ uint64_t threads(uint64_t seed)
 {
 	uint64_t sum = 0;
 
-	for (int round = 0; round < 6; round++)
+	for (int round = 0; round < scaled(6); round++)
 		sum += in_threads(few_calls, next(&seed), 4);
 	return sum;
 }
@@ -73,7 +73,7 @@ uint64_t processes(uint64_t seed)
 {
 	uint64_t sum = 0;
 
-	for (int round = 0; round < 2; round++) {
+	for (int round = 0; round < scaled(2); round++) {
 		/* Only the first execs, so that results are printed in a fixed order. */
 		pid_t children[] = {
 			start_child(4 + below(&seed, 4), seed),
@@ -106,7 +106,7 @@ static void on_signal(int signal)
 
 static uint64_t send_signals(uint64_t seed)
 {
-	for (int i = 0; i < SIGNALS; i++) {
+	for (int i = 0; i < scaled(SIGNALS); i++) {
 		pthread_kill(target, below(&seed, 2) ? SIGUSR1 : SIGUSR2);
 		check(!sem_wait(&handled), "sem_wait");
 	}

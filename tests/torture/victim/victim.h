@@ -68,6 +68,7 @@ uint64_t run_chain(struct chain chain);
 uint64_t run_chains(struct chain model, unsigned int count);
 
 /* main.c */
+unsigned int scaled(unsigned int rounds);
 const char *sibling_path(const char *name, char *buffer, size_t size);
 void *map(size_t bytes, int access, int flags, int file);
 
