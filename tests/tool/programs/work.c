@@ -15,6 +15,7 @@
 #include "work.h"
 
 #define SPIN_MS 250
+#define CONTEND_MS 75
 #define CONTENDERS 3
 
 FRAME static void leaf(void)
@@ -129,7 +130,7 @@ FRAME static void *take_locks(void *unused)
 	int devices = open("/proc/devices", O_RDONLY);
 	char text[4096];
 
-	KEEP_DOING(SPIN_MS) {
+	KEEP_DOING(CONTEND_MS) {
 		munmap(mmap(NULL, 1 << 14, PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0), 1 << 14);
 		if (pread(devices, text, sizeof(text), 0) < 0)

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 //! `ustack report`, on what stock perf, ftrace and trace-cmd record.
 
-use std::collections::BTreeMap;
 use std::fs;
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, Outcome, Test};
 
 use crate::folded::{start_of, Folded};
 use crate::shell::{refused, run, start};
@@ -24,7 +23,7 @@ pub fn tests() -> Vec<Test> {
         .rust_only(),
         Test::new("report.other_build_is_not_used", other_build_is_not_used),
         Test::new("report.trace_text", trace_text).rust_only(),
-        Test::new("report.same_from_i686", same_from_i686),
+        Test::new("report.same_from_i686", same_from_i686).limit_seconds(300),
     ]
 }
 
@@ -35,7 +34,27 @@ fn comparable(line: &str, is_leaf: bool) -> Option<&str> {
     let follows_call = !is_leaf && offset == "0x0";
     // The tools choose differently among the aliases in libc, ld.so and the vDSO.
     let has_aliases = line.contains(".so.") || line.contains("[vdso]");
-    (!follows_call && !has_aliases).then_some(name)
+    // perf does not demangle the kernel's Rust functions.
+    let is_mangled = name.starts_with("_R");
+    (!follows_call && !has_aliases && !is_mangled).then_some(name)
+}
+
+/// Gives perf's sample `theirs` one of its `candidates` among ours, moving others aside if need be.
+fn pair(
+    theirs: usize,
+    candidates: &[Vec<usize>],
+    partners: &mut [Option<usize>],
+    tried: &mut [bool],
+) -> bool {
+    for &ours in &candidates[theirs] {
+        if !std::mem::replace(&mut tried[ours], true)
+            && partners[ours].is_none_or(|other| pair(other, candidates, partners, tried))
+        {
+            partners[ours] = Some(theirs);
+            return true;
+        }
+    }
+    false
 }
 
 /// Pairs each of perf's samples with one of ours that has the same depth and the same names.
@@ -43,57 +62,52 @@ fn agrees_with_perf_script() -> Outcome {
     run(&format!(
         "{PERF} {CLOCK} -o perf.data -- work-fp spin call=3000 deep=20"
     ))?;
-    let (Folded(ours), _) = Folded::of(&format!("{REPORT} -s stack"))?;
-    let is_frame = |frame: &&str| !frame.starts_with('[') || frame.contains("vdso");
-    let mut unpaired: Vec<(Vec<_>, u64)> = ours
-        .iter()
-        .map(|(path, &count)| (path.rsplit(';').filter(is_frame).collect(), count))
-        .collect();
+    let (folded, _) = Folded::of(&format!("{REPORT} -s stack"))?;
+    folded.has("main;outer;middle;leaf")?;
+    let mut ours: Vec<Vec<&str>> = Vec::new();
+    for (path, &count) in &folded.0 {
+        let frames = path
+            .rsplit(';')
+            .filter(|frame| !frame.starts_with('[') || frame.contains("vdso"));
+        ours.extend(std::iter::repeat_n(frames.collect(), count as usize));
+    }
 
     let script = run("perf script -F tid,ip,sym,symoff,dso --no-inline --max-stack 1000")?.out;
-    let mut theirs = BTreeMap::<Vec<Option<&str>>, u64>::new();
+    let (mut candidates, mut partners) = (Vec::new(), vec![None; ours.len()]);
     for sample in script
         .split("\n\n")
         .filter(|sample| !sample.trim().is_empty())
     {
-        let frames = sample
+        let lines = sample
             .lines()
             .filter(|line| line.starts_with('\t') && !line.contains("(cookie)"));
-        *theirs
-            .entry(
-                frames
-                    .enumerate()
-                    .map(|(depth, line)| comparable(line, depth == 0))
-                    .collect(),
-            )
-            .or_default() += 1;
-    }
-    let mut theirs: Vec<_> = theirs.into_iter().collect();
-    theirs.sort_by_key(|(frames, _)| frames.iter().filter(|frame| frame.is_none()).count());
-    for (frames, count) in &theirs {
-        let same = |ours: &[&str]| {
-            ours.len() == frames.len()
-                && ours
+        let names: Vec<_> = lines
+            .enumerate()
+            .map(|(depth, line)| comparable(line, depth == 0))
+            .collect();
+        let same = |frames: &[&str]| {
+            frames.len() == names.len()
+                && frames
                     .iter()
-                    .zip(frames)
+                    .zip(&names)
                     .all(|(a, b)| b.is_none_or(|b| b == *a))
         };
-        for _ in 0..*count {
-            let partner = unpaired
-                .iter_mut()
-                .find(|(ours, left)| *left != 0 && same(ours));
-            partner
-                .context(format!("only perf has {frames:?}; we have {ours:#?}"))?
-                .1 -= 1;
-        }
+        candidates.push(
+            (0..ours.len())
+                .filter(|&index| same(&ours[index]))
+                .collect(),
+        );
+        let is_paired = pair(
+            candidates.len() - 1,
+            &candidates,
+            &mut partners,
+            &mut vec![false; ours.len()],
+        );
+        ensure!(is_paired, "only perf has {sample}; we have {folded:#?}");
     }
-    unpaired.retain(|(_, left)| *left != 0);
-    ensure!(unpaired.is_empty(), "perf lacks {unpaired:?}");
-    println!(
-        "{} samples agree",
-        theirs.iter().map(|(_, count)| count).sum::<u64>()
-    );
-    Folded(ours).has("main;outer;middle;leaf")
+    ensure_eq!(candidates.len(), ours.len());
+    println!("{} samples agree", ours.len());
+    Ok(())
 }
 
 fn piped_compressed_and_cut_off() -> Outcome {

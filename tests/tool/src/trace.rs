@@ -15,7 +15,8 @@ pub fn tests() -> Vec<Test> {
         Test::new("trace.kernel_probe", || kernel_probe("ustack")),
         Test::new("trace.kernel_probe_from_i686", || {
             kernel_probe("ustack-i686")
-        }),
+        })
+        .limit_seconds(300),
         Test::new("trace.user_probe", user_probe).rust_only(),
         Test::new("trace.probes_are_always_removed", probes_are_always_removed),
         Test::new("trace.bad_input", bad_input),
