@@ -9,7 +9,7 @@ use ustack_ktap::{ensure, Kernel, Outcome};
 use ustack_selftest::perf::{Record, Recording};
 use ustack_selftest::stack::{End, Frame, Place, Stack};
 use ustack_selftest::symbols::Elf;
-use ustack_selftest::workloads::{is_whole, NAMES};
+use ustack_selftest::workloads::{self, NAMES};
 
 use crate::figures::{emit, Figures};
 use crate::table::{number, Table};
@@ -65,6 +65,16 @@ fn count_samples(recording: &Recording) -> Outcome<f64> {
     Ok(samples.into())
 }
 
+/// In `dwarf` mode perf prints a caller as the byte before its return address.
+fn is_whole(stack: &Stack) -> bool {
+    let mut shifted = stack.clone();
+    if let Some(Place::File { offset, .. }) = shifted.frames.last_mut().map(|last| &mut last.place)
+    {
+        *offset += 1;
+    }
+    workloads::is_whole(stack) || workloads::is_whole(&shifted)
+}
+
 fn whole_percent(stacks: &[Stack]) -> f64 {
     let whole = stacks.iter().filter(|stack| is_whole(stack)).count();
     100.0 * whole as f64 / stacks.len() as f64
@@ -72,7 +82,11 @@ fn whole_percent(stacks: &[Stack]) -> f64 {
 
 pub fn measure() -> Outcome {
     let _steady = steady_the_guest()?;
-    let record = |mode, hertz| Record::sampling(EVENT, hertz).call_graph(mode);
+    let record = |mode, hertz| {
+        // The usual ring holds less than one time slice of 64 KiB samples.
+        let record = Record::sampling(EVENT, hertz).options(&["--mmap-pages=64M"]);
+        record.call_graph(mode)
+    };
     // perf's start and end are no part of a sample's cost. The first run also loads perf.
     let nothing = Work::prepare("nothing", 1)?;
     let fixed_cost = |mode| -> Outcome<f64> {
