@@ -15,7 +15,6 @@
 #include "work.h"
 
 #define SPIN_MS 250
-#define CONTEND_MS 75
 #define CONTENDERS 3
 
 FRAME static void leaf(void)
@@ -125,12 +124,12 @@ static void publish(const char *name)
 }
 
 /* The process's mmap_lock, and the kernel's one chrdevs_lock. */
-FRAME static void *take_locks(void *unused)
+FRAME static void *take_locks(void *ms)
 {
 	int devices = open("/proc/devices", O_RDONLY);
 	char text[4096];
 
-	KEEP_DOING(CONTEND_MS) {
+	KEEP_DOING(atoi(ms)) {
 		munmap(mmap(NULL, 1 << 14, PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0), 1 << 14);
 		if (pread(devices, text, sizeof(text), 0) < 0)
@@ -139,12 +138,12 @@ FRAME static void *take_locks(void *unused)
 	return NULL;
 }
 
-static void contend(const char *unused)
+static void contend(const char *ms)
 {
 	pthread_t threads[CONTENDERS];
 
 	for (int i = 0; i < CONTENDERS; i++)
-		pthread_create(&threads[i], NULL, take_locks, NULL);
+		pthread_create(&threads[i], NULL, take_locks, (void *)ms);
 	for (int i = 0; i < CONTENDERS; i++)
 		pthread_join(threads[i], NULL);
 }

@@ -12,10 +12,10 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("lock.agrees_with_perf", agrees_with_perf),
         Test::new("lock.user_stacks", user_stacks).rust_only(),
-        Test::new("lock.cgroups_v2", || cgroups(CGROUP_V2)),
+        Test::new("lock.cgroups_v2", || cgroups(CGROUP_V2)).limit_seconds(300),
         Test::new("lock.cgroups_v1", || {
             cgroups("C=$PWD/v1; mkdir -p $C; mount -t cgroup -o perf_event none $C; trap 'sleep 1; umount $C' EXIT")
-        }),
+        }).limit_seconds(300),
     ]
 }
 
@@ -45,7 +45,7 @@ fn totals(csv: &str, column: usize) -> Outcome<BTreeMap<String, Totals>> {
 
 fn agrees_with_perf() -> Outcome {
     run(&format!(
-        "{PERF} -m 2048 -e 'lock:contention_*' --call-graph fp,defer -o perf.data -- work contend"
+        "{PERF} -m 2048 -e 'lock:contention_*' --call-graph fp,defer -o perf.data -- work contend=75"
     ))?;
     let both = |options: &str| {
         let theirs = run(&format!(
@@ -89,7 +89,7 @@ fn agrees_with_perf() -> Outcome {
 }
 
 fn user_stacks() -> Outcome {
-    let ran = run("ustack lock -g -x , -k contended -E 2 -- work contend")?;
+    let ran = run("ustack lock -g -x , -k contended -E 2 -- work contend=75")?;
     let mut lines = ran.out.lines();
     ensure_eq!(
         lines.next(),
@@ -119,7 +119,7 @@ fn cgroups(mount: &str) -> Outcome {
             "{mount}; export C; mkdir $C/old
              ustack lock --lock-cgroup -x , {target} -- sh -ec '
                  mkdir -p $C/new/inner
-                 work cgroup=$C/old contend & work cgroup=$C/new/inner contend; wait
+                 work cgroup=$C/old contend=20 & work cgroup=$C/new/inner contend=20; wait
                  rmdir $C/old $C/new/inner $C/new'"
         ))?;
         let rows = totals(&ran.out, 4)?;

@@ -85,8 +85,14 @@ fn agrees_with_perf_script() -> Outcome {
             .enumerate()
             .map(|(depth, line)| comparable(line, depth == 0))
             .collect();
+        // A stock kernel can deliver a stack before a sample. perf then shows the cookie in its place.
+        let user_frames: Vec<_> = sample
+            .lines()
+            .filter(|line| line.starts_with('\t') && !line.contains("[kernel"))
+            .collect();
+        let is_unjoined = matches!(user_frames[..], [only] if only.ends_with("([unknown])"));
         let same = |frames: &[&str]| {
-            frames.len() == names.len()
+            (frames.len() == names.len() || is_unjoined)
                 && frames
                     .iter()
                     .zip(&names)
