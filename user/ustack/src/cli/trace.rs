@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use anyhow::{ensure, Result};
 use rustc_hash::FxHashSet;
 use ustack::live::events::EventSpec;
-use ustack::live::probes::{self, Lines, Place, Probes, Site};
+use ustack::live::probes::Probes;
+use ustack::live::sites::{self, Lines, Place, Site};
 use ustack::output::table::write_frame;
 use ustack::{Key, Mode, Namer, Session};
 
@@ -35,7 +36,7 @@ pub fn run(args: &Trace) -> Result<ExitCode> {
     };
     let mut sites = Vec::new();
     for spec in &args.probes {
-        sites.extend(probes::find(spec, &session.tables.kernel, lines)?);
+        sites.extend(sites::find(spec, &session.tables.kernel, lines)?);
     }
     if args.list {
         list(&events, &sites)?;

@@ -9,6 +9,7 @@ pub mod probes;
 pub(crate) mod procfs;
 mod reader;
 mod ring;
+pub mod sites;
 pub mod tracefs;
 
 use std::os::unix::process::CommandExt;
