@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("lock.agrees_with_perf", agrees_with_perf),
         Test::new("lock.user_stacks", user_stacks).rust_only(),
+        Test::new("lock.cgroup_filter", cgroup_filter),
         Test::new("lock.cgroups_v2", || cgroups(CGROUP_V2)).limit_seconds(300),
         Test::new("lock.cgroups_v1", || {
             cgroups("C=$PWD/v1; mkdir -p $C; mount -t cgroup -o perf_event none $C; trap 'sleep 1; umount $C' EXIT")
@@ -131,5 +132,16 @@ fn cgroups(mount: &str) -> Outcome {
         ensure!(rows.keys().all(|path| path.starts_with('/')), "{}", ran.out);
         ensure_eq!(rows.values().map(|row| row[0]).sum::<u64>(), ran.taken()?);
     }
+    Ok(())
+}
+
+fn cgroup_filter() -> Outcome {
+    let ran = run(&format!(
+        "{CGROUP_V2}; export C; mkdir $C/kept $C/other
+         ustack lock -a -G kept --lock-cgroup -x , -- sh -ec '
+             work cgroup=$C/other contend=20 & work cgroup=$C/kept contend=20; wait'
+         rmdir $C/kept $C/other"
+    ))?;
+    ensure!(totals(&ran.out, 4)?.keys().eq(["/kept"]), "{}", ran.out);
     Ok(())
 }

@@ -7,11 +7,13 @@ mod names;
 mod record;
 mod report;
 mod shell;
+mod top;
 mod trace;
 
 fn main() -> std::process::ExitCode {
     let suites = [
         record::tests(),
+        top::tests(),
         names::tests(),
         report::tests(),
         trace::tests(),

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-//! `ustack record` and `ustack top`.
+//! `ustack record`.
 
 use std::fs;
 
 use ustack_ktap::{ensure, ensure_eq, fail, Outcome, Test};
 
-use crate::folded::{start_of, Folded, SOME};
+use crate::folded::{start_of, Folded};
 use crate::shell::{refused, run, start, AS_NOBODY, CGROUP_V2};
 
 pub const RECORD: &str = "ustack record -F 299 --format folded";
@@ -27,7 +27,6 @@ pub fn tests() -> Vec<Test> {
         Test::new("record.unprivileged", unprivileged),
         Test::new("record.bad_input", bad_input),
         Test::new("record.pprof_and_firefox", pprof_and_firefox).rust_only(),
-        Test::new("top.late_names_move_counts", late_names_move_counts),
     ]
 }
 
@@ -251,52 +250,5 @@ fn pprof_and_firefox() -> Outcome {
     run("ustack record -F 299 -o a.pb.gz -o a.json -o a.svg -- work spin; gzip -dc a.pb.gz | grep -q middle")?;
     ensure!(fs::read_to_string("a.json")?.contains("\"middle\""));
     ensure!(fs::read_to_string("a.svg")?.contains("<title>middle ("));
-    Ok(())
-}
-
-fn late_names_move_counts() -> Outcome {
-    let mut top = start("exec ustack top -F 299 -E 0 --delay 0.2 -- work jit say=ready await=go publish=hot_loop await=end")?;
-    top.await_line("ready")?;
-    top.await_line("[unknown]")?;
-    fs::write("go", "")?;
-    top.await_line("hot_loop")?;
-    fs::write("end", "")?;
-    let ran = top.succeed()?;
-
-    let mut unnamed_before = 0;
-    let mut last = (0, 0);
-    for snapshot in ran.out.split("# cpu-clock: ").skip(1) {
-        let (mut sum, mut unnamed, mut named) = (0, 0, 0);
-        let mut seen = std::collections::BTreeSet::new();
-        for row in snapshot
-            .lines()
-            .filter(|line| line.starts_with("  ") && line.contains('%'))
-        {
-            let cells: Vec<_> = row.split_whitespace().collect();
-            let count: u64 = cells[2].parse()?;
-            ensure!(
-                count != 0 && seen.insert(cells[3..].join(" ")),
-                "an empty or repeated row in {snapshot}"
-            );
-            sum += count;
-            unnamed += if row.ends_with("[unknown]") { count } else { 0 };
-            named += if cells[3] == "hot_loop" { count } else { 0 };
-        }
-        let closing = snapshot
-            .lines()
-            .find_map(|line| line.strip_prefix("# "))
-            .unwrap_or(ran.summary());
-        ensure!(
-            closing.starts_with(&format!("{sum} samples")),
-            "the rows add up to {sum} in {snapshot}"
-        );
-        unnamed_before = unnamed_before.max(unnamed);
-        last = (unnamed, named);
-    }
-    ensure!(
-        unnamed_before > 0 && last.0 == 0 && last.1 >= unnamed_before.max(SOME),
-        "{}",
-        ran.out
-    );
     Ok(())
 }

@@ -3,10 +3,10 @@
 
 use std::fs;
 
-use ustack_ktap::{ensure, ensure_eq, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, Kernel, Outcome, Test};
 
 use crate::folded::{start_of, Folded};
-use crate::shell::{refused, run, start};
+use crate::shell::{refused, run, start, CGROUP_V2};
 
 /// perf's cache would hide a missing file, and filling it is slow.
 pub const PERF: &str = "perf record -q --no-buildid-cache --no-bpf-event";
@@ -22,6 +22,8 @@ pub fn tests() -> Vec<Test> {
         )
         .rust_only(),
         Test::new("report.other_build_is_not_used", other_build_is_not_used),
+        Test::new("report.cgroups", cgroups),
+        Test::new("report.off_cpu", off_cpu).rust_only(),
         Test::new("report.trace_text", trace_text).rust_only(),
         Test::new("report.same_from_i686", same_from_i686).limit_seconds(300),
     ]
@@ -90,7 +92,8 @@ fn agrees_with_perf_script() -> Outcome {
             .lines()
             .filter(|line| line.starts_with('\t') && !line.contains("[kernel"))
             .collect();
-        let is_unjoined = matches!(user_frames[..], [only] if only.ends_with("([unknown])"));
+        let is_unjoined = Kernel::running() == Kernel::C
+            && matches!(user_frames[..], [only] if only.ends_with("([unknown])"));
         let same = |frames: &[&str]| {
             (frames.len() == names.len() || is_unjoined)
                 && frames
@@ -181,6 +184,33 @@ fn other_build_is_not_used() -> Outcome {
         ran.err.contains("no names for") && ran.err.contains("lib.so"),
         "{}",
         ran.err
+    );
+    Ok(())
+}
+
+fn cgroups() -> Outcome {
+    run(&format!(
+        "{CGROUP_V2}; C=$C/shop; mkdir $C $C/till ${{C}}2
+         {PERF} -e syscalls:sys_enter_getppid --all-cgroups --call-graph fp,defer -o perf.data \\
+             -- work cgroup=${{C}}2 call=3 cgroup=$C/till call=5
+         rmdir $C/till $C ${{C}}2"
+    ))?;
+    let (all, _) = Folded::of(&format!("{REPORT} -s cgroup"))?;
+    ensure_eq!(all, Folded::parse("/shop2 3\n/shop/till 5\n")?);
+    let (chosen, _) = Folded::of(&format!("{REPORT} -s cgroup -G shop"))?;
+    ensure_eq!(chosen, Folded::parse("/shop/till 5\n")?);
+    Ok(())
+}
+
+/// Checks a lower bound only, as a busy host can make any wait longer.
+fn off_cpu() -> Outcome {
+    run(&format!(
+        "{PERF} -e sched:sched_switch --switch-events --call-graph fp,defer -o perf.data -- work nap=300"
+    ))?;
+    let (stacks, _) = Folded::of(&format!("{REPORT} --off-cpu"))?;
+    ensure!(
+        stacks.weight("main;nap;usleep") >= 270_000_000,
+        "{stacks:#?}"
     );
     Ok(())
 }

@@ -4,7 +4,7 @@
 use std::fs;
 use std::time::Duration;
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, Context, Kernel, Outcome, Test};
 
 use crate::folded::{start_of, Folded};
 use crate::shell::{refused, run, start};
@@ -88,8 +88,14 @@ fn kernel_probe(tool: &str) -> Outcome {
     ))?;
     ensure_eq!(stacks.weight("schedule"), stacks.weight(""));
     ensure!(stacks.weight("") >= 3, "{stacks:#?}");
+    let is_nap = |path: &&String| match Kernel::running() {
+        Kernel::Rust => path.starts_with("_start;") && path.contains(";main;nap;usleep;"),
+        // Upstream's unwinder does not get out of libc.
+        Kernel::C => path.contains("libc.so.6"),
+    };
+    let naps = stacks.0.iter().filter(|(path, _)| is_nap(path));
     ensure!(
-        stacks.0.keys().any(|path| path.contains("libc.so.6")),
+        naps.map(|(_, count)| count).sum::<u64>() >= 3,
         "{stacks:#?}"
     );
     ensure_eq!(installed_probes()?, 0);
