@@ -15,6 +15,7 @@ use framehop::Unwinder;
 use process::{Code, Framehop, Recorded};
 use stacks::{Shape, Stack};
 use std::hint::black_box;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use storage::Heap;
 use ustack_core::end::End;
@@ -29,6 +30,8 @@ struct Bench {
     criterion: Criterion,
     /// The lines of the closing table.
     report: Vec<String>,
+    /// Whether framehop was as fast on any stack.
+    missed: bool,
 }
 
 impl Bench {
@@ -87,8 +90,16 @@ impl Bench {
             return;
         };
         let (frames, ratio) = (stack.frames.len(), ours / other);
+        let verdict = match other_name {
+            "framehop" if ratio < 1.0 => "  faster: met",
+            "framehop" => {
+                self.missed = true;
+                "  faster: MISSED"
+            }
+            _ => "",
+        };
         self.report.push(format!(
-            "{name:<24}{frames:>7}{ours:>11.0}  {other_name:<9}{other:>9.0}{ratio:>8.3}x"
+            "{name:<24}{frames:>7}{ours:>11.0}  {other_name:<9}{other:>9.0}{ratio:>8.3}x{verdict}"
         ));
     }
 
@@ -183,7 +194,7 @@ fn by_libgcc(shape: Shape, stack: &Stack, count: u64) -> Duration {
     elapsed
 }
 
-fn main() {
+fn main() -> ExitCode {
     let criterion = Criterion::default()
         .sample_size(20)
         .warm_up_time(Duration::from_millis(200))
@@ -193,6 +204,7 @@ fn main() {
     let mut bench = Bench {
         criterion,
         report: Vec::new(),
+        missed: false,
     };
     let code = Code::of_this_process();
     for (name, shape) in stacks::SHAPES {
@@ -204,4 +216,5 @@ fn main() {
 
     println!("\nstack                    frames  ustack ns  against         ns    ratio");
     bench.report.iter().for_each(|line| println!("{line}"));
+    ExitCode::from(u8::from(bench.missed))
 }
