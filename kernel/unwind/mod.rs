@@ -8,6 +8,7 @@
 mod arch;
 mod c_api;
 mod memory;
+mod probes_x86;
 mod process;
 pub(crate) mod source;
 mod storage;

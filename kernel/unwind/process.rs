@@ -11,7 +11,7 @@ use crate::portable::{
     arch::Arch,
     cache::Mapping,
     table::Error,
-    walk::{Mapped, Memory, Process},
+    walk::{Frame, Mapped, Memory, Process},
 };
 use core::{cell::Cell, mem::MaybeUninit};
 use kernel::bindings;
@@ -59,7 +59,7 @@ impl Stopped<'_> {
         Some(result)
     }
 
-    fn vma(&self, address: u64) -> Result<Option<Vma>, Busy> {
+    pub(super) fn vma(&self, address: u64) -> Result<Option<Vma>, Busy> {
         Vma::at(self.task, address, self.facts.killable)
     }
 
@@ -78,20 +78,25 @@ impl Stopped<'_> {
         }
         let last = address.checked_add(u64::from(size).checked_sub(1)?)?;
         for byte in [address, last] {
-            // Held until the page is in, so that userfaultfd cannot be armed after the check.
-            let lock = MmapLock::new(self.task, true).ok()?;
-            let vma = lock.vma(byte).filter(|vma| !vma.hazardous)?;
-            // A file's fault handler could wait, unkillably, with the mmap lock held.
-            let in_memory = match &vma.backing {
-                Backing::Anonymous => true,
-                Backing::File(file) => file.describe().shmem,
-                Backing::Vdso(_) | Backing::Special => false,
-            };
-            if !in_memory || !lock.fault_in(byte) {
+            if !self.page_in(byte, false)? && !self.page_in(byte, true)? {
                 return None;
             }
         }
         self.read_resident(address, size)
+    }
+
+    /// `None` if the walk must not wait for that address.
+    fn page_in(&self, address: u64, tried: bool) -> Option<bool> {
+        // Held into the fault, so that userfaultfd cannot be armed after the check.
+        let lock = MmapLock::new(self.task, true).ok()?;
+        let vma = lock.vma(address).filter(|vma| !vma.hazardous)?;
+        // A file's fault handler could wait, unkillably, with the mmap lock held.
+        let in_memory = match &vma.backing {
+            Backing::Anonymous => true,
+            Backing::File(file) => file.describe().shmem,
+            Backing::Vdso(_) | Backing::Special => false,
+        };
+        in_memory.then(|| lock.fault_in(address, tried))
     }
 }
 
@@ -163,6 +168,12 @@ impl<'a> Process for &'a Stopped<'_> {
             file_identity,
         };
         Ok(Some((mapping, image)))
+    }
+
+    #[cold]
+    fn outside_trampoline(&self, frame: Frame) -> Option<Frame> {
+        self.after_return_probe(frame)
+            .or_else(|| self.after_optimised_probe(frame))
     }
 
     fn mapped_apart(&self, first: u64, second: u64) -> bool {

@@ -77,6 +77,7 @@ struct unwind_shim_vma {
 	bool anonymous;
 	bool device;
 	bool userfault;
+	bool probe_trampoline;
 };
 
 /* A copy of what the unwinder needs to know of a file. */
@@ -94,7 +95,7 @@ bool unwind_shim_lock_mm(bool wait);
 void unwind_shim_unlock_mm(void);
 bool unwind_shim_vma_locked(unsigned long address, struct unwind_shim_vma *out);
 bool unwind_shim_vma_unlocked(unsigned long address, struct unwind_shim_vma *out);
-bool unwind_shim_fault_in_and_unlock(unsigned long address);
+bool unwind_shim_fault_in_and_unlock(unsigned long address, bool tried);
 
 struct unwind_shim_folio {
 	struct folio *folio;	/* a counted reference */

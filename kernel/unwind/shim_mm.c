@@ -37,6 +37,16 @@ void unwind_shim_unlock_mm(void)
 	mmap_read_unlock(current->mm);
 }
 
+static bool is_probe_trampoline(struct vm_area_struct *vma)
+{
+	const char *name;
+
+	if (vma->vm_file || !vma->vm_ops || !vma->vm_ops->name)
+		return false;
+	name = vma->vm_ops->name(vma);
+	return name && !strcmp(name, "[uprobes-trampoline]");
+}
+
 static void describe_vma(struct vm_area_struct *vma, struct unwind_shim_vma *out)
 {
 	const struct vdso_image *image = vma->vm_mm->context.vdso_image;
@@ -54,6 +64,7 @@ static void describe_vma(struct vm_area_struct *vma, struct unwind_shim_vma *out
 		.anonymous = vma_is_anonymous(vma),
 		.device = vma->vm_flags & (VM_IO | VM_PFNMAP),
 		.userfault = userfaultfd_armed(vma),
+		.probe_trampoline = is_probe_trampoline(vma),
 	};
 }
 
@@ -79,11 +90,13 @@ bool unwind_shim_vma_unlocked(unsigned long address, struct unwind_shim_vma *out
 }
 
 /*
- * Pages in an address of an anonymous or shmem VMA, and drops the mmap lock. No
- * retry is allowed, as the VMA could then be another than the caller checked.
+ * Pages in an address of an anonymous or shmem VMA, and drops the mmap lock. The
+ * first try drops it to wait, and fails. The caller then checks the VMA again.
  */
-bool unwind_shim_fault_in_and_unlock(unsigned long address)
+bool unwind_shim_fault_in_and_unlock(unsigned long address, bool tried)
 {
+	unsigned int flags = FAULT_FLAG_KILLABLE | FAULT_FLAG_ALLOW_RETRY |
+			     (tried ? FAULT_FLAG_TRIED : 0);
 	struct vm_area_struct *vma = vma_lookup(current->mm, address);
 	vm_fault_t result = VM_FAULT_SIGSEGV;
 
@@ -91,9 +104,8 @@ bool unwind_shim_fault_in_and_unlock(unsigned long address)
 	if (vma && (vma->vm_flags & VM_READ) &&
 	    (!vma->vm_file ||
 	     xa_load(&vma->vm_file->f_mapping->i_pages, linear_page_index(vma, address))))
-		result = handle_mm_fault(vma, address, FAULT_FLAG_KILLABLE, NULL);
+		result = handle_mm_fault(vma, address, flags, NULL);
 
-	/* A fatal signal ends the wait with the lock dropped. */
 	if (!(result & (VM_FAULT_RETRY | VM_FAULT_COMPLETED)))
 		mmap_read_unlock(current->mm);
 	return !(result & (VM_FAULT_RETRY | VM_FAULT_ERROR));
@@ -117,9 +129,9 @@ void unwind_shim_describe_file(struct file *file, struct unwind_shim_file *out)
 
 bool unwind_shim_get_folio(struct file *file, u64 offset, struct unwind_shim_folio *out)
 {
-	struct folio *folio = filemap_get_folio(file->f_mapping, offset >> PAGE_SHIFT);
+	struct folio *folio = filemap_get_entry(file->f_mapping, offset >> PAGE_SHIFT);
 
-	if (IS_ERR(folio))
+	if (!folio || xa_is_value(folio))
 		return false;
 	if (!folio_test_uptodate(folio) || folio_contain_hwpoisoned_page(folio)) {
 		folio_put(folio);
@@ -137,18 +149,29 @@ void unwind_shim_put_folio(struct folio *folio)
 	folio_put(folio);
 }
 
-/* Readahead skips a folio that is there, also one that a failed read left. */
-static void read_again(struct file *file, struct folio *folio)
+/* Some file systems have no readahead, and it skips a folio that a failed read left. */
+static void read_alone(struct file *file, u64 offset)
 {
-	if (!filemap_invalidate_trylock_shared(file->f_mapping))
+	struct address_space *mapping = file->f_mapping;
+	gfp_t gfp = mapping_gfp_mask(mapping) | __GFP_NORETRY | __GFP_NOWARN;
+	struct folio *folio;
+
+	if (!filemap_invalidate_trylock_shared(mapping))
 		return;
+	if (offset >= i_size_read(mapping->host))
+		goto unlock;
+	folio = __filemap_get_folio(mapping, offset >> PAGE_SHIFT, FGP_CREAT | FGP_FOR_MMAP, gfp);
+	if (IS_ERR(folio))
+		goto unlock;
 	if (!folio_lock_killable(folio)) {
-		if (folio->mapping != file->f_mapping || folio_test_uptodate(folio))
+		if (folio->mapping != mapping || folio_test_uptodate(folio))
 			folio_unlock(folio);
-		else if (!file->f_mapping->a_ops->read_folio(file, folio))
+		else if (!mapping->a_ops->read_folio(file, folio))
 			folio_wait_locked_killable(folio);
 	}
-	filemap_invalidate_unlock_shared(file->f_mapping);
+	folio_put(folio);
+unlock:
+	filemap_invalidate_unlock_shared(mapping);
 }
 
 /*
@@ -159,15 +182,17 @@ void unwind_shim_read_ahead(struct file *file, u64 offset)
 {
 	struct file_ra_state state = {};
 	struct folio *folio;
+	bool done = false;
 
 	file_ra_state_init(&state, file->f_mapping);
 	page_cache_sync_readahead(file->f_mapping, &state, file, offset >> PAGE_SHIFT, 4);
 	folio = filemap_get_folio(file->f_mapping, offset >> PAGE_SHIFT);
-	if (IS_ERR(folio))
-		return;
-	if (!folio_wait_locked_killable(folio) && !folio_test_uptodate(folio))
-		read_again(file, folio);
-	folio_put(folio);
+	if (!IS_ERR(folio)) {
+		done = folio_wait_locked_killable(folio) || folio_test_uptodate(folio);
+		folio_put(folio);
+	}
+	if (!done)
+		read_alone(file, offset);
 }
 
 /* For shmem and DAX. Not __kernel_read(), which raises fsnotify events. */
@@ -179,6 +204,9 @@ bool unwind_shim_read_file(struct file *file, u64 offset, void *buffer, size_t s
 
 	init_sync_kiocb(&kiocb, file);
 	kiocb.ki_flags &= ~IOCB_DIRECT;
+	/* DAX would wait for the inode lock. */
+	if (IS_DAX(file_inode(file)))
+		kiocb.ki_flags |= IOCB_NOWAIT;
 	kiocb.ki_pos = offset;
 	iov_iter_kvec(&iter, ITER_DEST, &vec, 1, size);
 	return file->f_op->read_iter(&kiocb, &iter) == size;

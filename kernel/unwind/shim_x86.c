@@ -29,6 +29,9 @@ bool unwind_shim_walk_begin(struct unwind_shim_task *task)
 		task->ip = uprobe_get_trap_addr(regs);
 		task->at_entry = unwind_user_at_function_start(regs);
 		task->return_probe = uprobe_get_trampoline_vaddr();
+		/* A child of fork() maps its trampoline in a task work that runs after ours. */
+		if (task->return_probe == ULONG_MAX && current->utask->dup_xol_addr)
+			task->return_probe = current->utask->dup_xol_addr;
 	}
 #endif
 	pagefault_disable();

@@ -30,10 +30,11 @@ impl MmapLock {
     }
 
     /// Pages in `address`, whose mapping must be anonymous or shmem, and not hazardous.
-    pub(super) fn fault_in(self, address: u64) -> bool {
+    /// Unless it has been `tried`, this fails after it has waited without the lock.
+    pub(super) fn fault_in(self, address: u64, tried: bool) -> bool {
         let _released_by_the_shim = ManuallyDrop::new(self);
         // SAFETY: The lock is held, and is not released again.
-        unsafe { bindings::unwind_shim_fault_in_and_unlock(address as usize) }
+        unsafe { bindings::unwind_shim_fault_in_and_unlock(address as usize, tried) }
     }
 }
 
@@ -61,6 +62,8 @@ pub(crate) struct Vma {
     pub(super) executable: bool,
     /// A fault here would wait for a user-space handler or touch a device.
     pub(super) hazardous: bool,
+    /// Optimised uprobes call it.
+    pub(super) probe_trampoline: bool,
 }
 
 impl Vma {
@@ -103,6 +106,7 @@ impl Vma {
             backing,
             executable: raw.executable,
             hazardous: raw.userfault || raw.device,
+            probe_trampoline: raw.probe_trampoline,
         })
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Stacks and tables that are not in memory when the walk wants them. */
+/* Stacks, tables and memory that are not there when the walk wants them. */
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
@@ -43,16 +43,30 @@ static int is_swapped(void *page)
 	return !!(entry & PAGEMAP_SWAPPED);
 }
 
+static int is_cached(char *start, size_t bytes)
+{
+	for (size_t at = 0; at < bytes; at += PAGE) {
+		unsigned char state;
+
+		check(!mincore(start + at, PAGE, &state), "mincore");
+		if (state & 1)
+			return 1;
+	}
+	return 0;
+}
+
 static FRAME void swap_out(void *page)
 {
 	char distance[4 * PAGE];
 
 	keep(distance);
-	for (int i = 0; i < ATTEMPTS && !is_swapped(page); i++) {
+	for (int i = 0; i < ATTEMPTS && is_cached(page, PAGE); i++) {
+		/* A page that was written out stays in the swap cache until it is paged out again. */
+		check(!madvise(page, PAGE, MADV_POPULATE_READ), "madvise");
 		page_out(page, PAGE, i);
 		usleep(PAUSE_MICROSECONDS);
 	}
-	check(is_swapped(page), "the stack page stays in memory");
+	check(is_swapped(page) && !is_cached(page, PAGE), "the stack page stays in memory");
 	leaf();
 }
 
@@ -68,18 +82,6 @@ static FRAME void padded(void)
 static FRAME void swapped_stack(const char *unused)
 {
 	padded();
-}
-
-static int is_cached(char *start, size_t bytes)
-{
-	for (size_t at = 0; at < bytes; at += PAGE) {
-		unsigned char state;
-
-		check(!mincore(start + at, PAGE, &state), "mincore");
-		if (state & 1)
-			return 1;
-	}
-	return 0;
 }
 
 /* Pushes the plugin's headers, code and tables out of the page cache. */
@@ -195,12 +197,28 @@ static FRAME void unmapped_stack(const char *unused)
 	mark_on_stack((void *)PAGE);
 }
 
+/* Fails the nth allocation from the mark on, and says whether there were that many. */
+static FRAME void short_of_memory(const char *nth)
+{
+	int control = open("/proc/thread-self/fail-nth", O_RDWR);
+	char left[16] = "";
+
+	/* A page fault would allocate too. */
+	check(!mlockall(MCL_CURRENT), "mlockall");
+	check(direct_syscall(SYS_write, control, (long)nth, strlen(nth)) > 0, "fail-nth");
+	leaf();
+	direct_syscall(SYS_read, control, (long)left, sizeof(left) - 1);
+	direct_syscall(SYS_write, control, (long)"0", 1);
+	if (left[0] == '0')
+		check(write(1, "failed\n", 7) == 7, "write");
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario list[] = {
 		SCENARIO(swapped_stack), SCENARIO(evicted_tables), SCENARIO(stalled_tables),
 		SCENARIO(stalled_stack), SCENARIO(unserved_frame_pointer),
-		SCENARIO(unserved_tables), SCENARIO(unmapped_stack), {}
+		SCENARIO(unserved_tables), SCENARIO(unmapped_stack), SCENARIO(short_of_memory), {}
 	};
 
 	return run_scenarios(argv, list);

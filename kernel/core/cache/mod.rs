@@ -12,8 +12,13 @@ mod slots;
 pub use rule::Rule;
 pub use slots::{Code, Slots};
 
-use super::{methods::Methods, table::Tables, word::Word};
+use super::{
+    methods::Methods,
+    table::{Row, Tables},
+    word::Word,
+};
 use core::ops::Deref;
+use slots::Key;
 
 /// How many mappings the cache knows before it starts again.
 pub const MAX_MAPPINGS: usize = 160;
@@ -231,14 +236,30 @@ impl<'a, S: Storage> Cache<'a, S> {
         });
     }
 
-    /// Keeps `rule` for `code`. `turn` is any number that varies between calls.
-    pub fn insert(self, admitted: Admitted, start: u64, code: Code, rule: Rule, turn: usize) {
-        let Ok(offset) = u32::try_from(code.address().wrapping_sub(start)) else {
-            return;
+    /// Keeps `rule` for `code`, and for the code around it if the rule is from `row`. `turn` is any
+    /// number that varies between calls.
+    pub fn insert(
+        self,
+        admitted: Admitted,
+        start: u64,
+        code: Code,
+        rule: Rule,
+        row: Option<&Row>,
+        turn: usize,
+    ) {
+        let block = match (code, row) {
+            (Code::Interrupted(address), Some(row)) => Key::block_within(row, address),
+            _ => None,
+        };
+        let insert = |key: Key| {
+            if let Ok(offset) = u32::try_from(key.address().wrapping_sub(start)) {
+                self.slots().insert(key, admitted.id, offset, rule, turn);
+            }
         };
         self.storage.locked(|_| {
             if admitted.flushes == self.slots().flushes.load() && self.methods_current() {
-                self.slots().insert(code, admitted.id, offset, rule, turn);
+                insert(Key::Code(code));
+                block.into_iter().for_each(insert);
             }
         });
     }

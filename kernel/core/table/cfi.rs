@@ -74,6 +74,8 @@ struct Interpreter<'a> {
     target: u64,
     /// How far that is from the current location.
     ahead: u64,
+    /// How far the next row is from the target, once the program has got there.
+    to_next_row: u64,
     /// A ring: a state that is never restored does no harm.
     remembered: [Option<(Frame, Registers)>; REMEMBERED],
     next_slot: usize,
@@ -129,6 +131,7 @@ pub(super) fn row(
         initial: None,
         target: u64::MAX,
         ahead: u64::MAX,
+        to_next_row: u64::MAX,
         remembered: [None; REMEMBERED],
         next_slot: 0,
         extra_units: 0,
@@ -143,6 +146,7 @@ pub(super) fn row(
     (interpreter.target, interpreter.ahead) = (address, into_function);
     interpreter.run(reader, cursor, end)?;
 
+    let (into_row, to_next_row) = (interpreter.ahead, interpreter.to_next_row);
     row.cfa = match interpreter.frame {
         Frame {
             expression: Some(cfa),
@@ -155,6 +159,8 @@ pub(super) fn row(
     row.signal_frame = cie.signal_frame;
     row.into_function = into_function;
     row.to_function_end = function.len.wrapping_sub(into_function);
+    row.into_row = into_row;
+    row.to_row_end = to_next_row.min(row.to_function_end);
     Ok(true)
 }
 
@@ -386,17 +392,23 @@ impl Interpreter<'_> {
     /// `delta` has at most 32 bits.
     #[inline]
     fn advance(&mut self, delta: u64) -> bool {
-        let passed;
         let distance = delta.wrapping_mul(self.cie.code_factor.into());
-        (self.ahead, passed) = self.ahead.overflowing_sub(distance);
-        !passed
+        let Some(ahead) = self.ahead.checked_sub(distance) else {
+            self.to_next_row = distance.wrapping_sub(self.ahead);
+            return false;
+        };
+        self.ahead = ahead;
+        true
     }
 
     fn set_location(&mut self, cursor: &mut Cursor<'_>) -> Result<bool, Error> {
         let EhFrame { arch, region, .. } = self.section;
         let location = self.cie.encoding.address(cursor, *arch, region, None)?;
         match self.target.checked_sub(location) {
-            None => return Ok(false),
+            None => {
+                self.to_next_row = location.wrapping_sub(self.target);
+                return Ok(false);
+            }
             Some(ahead) if ahead > self.ahead => return Err(Error::Bad),
             Some(ahead) => self.ahead = ahead,
         }

@@ -62,6 +62,10 @@ pub struct Row {
     pub into_function: u64,
     /// How far the instruction is from the end of its function: 1 for the last byte.
     pub to_function_end: u64,
+    /// How many bytes before the instruction have the same rules, at least.
+    pub into_row: u64,
+    /// The same from the instruction on: 1 for the last byte.
+    pub to_row_end: u64,
 }
 
 impl Row {
@@ -73,5 +77,7 @@ impl Row {
         signal_frame: false,
         into_function: 0,
         to_function_end: 0,
+        into_row: 0,
+        to_row_end: 0,
     };
 }

@@ -61,6 +61,9 @@ struct RowHeader {
     info: u8,
     /// The file offset of its data words.
     words: u64,
+    /// How far the wanted address is from its start, and from its end.
+    into_row: u64,
+    to_row_end: u64,
 }
 
 /// Fills `row` for `address`, which is in `code`. `false` if `section` does not describe it.
@@ -126,6 +129,8 @@ pub(super) fn row(
     row.signal_frame = header.version >= 3 && function.info & SIGNAL != 0;
     row.into_function = into_function.into();
     row.to_function_end = function.len.wrapping_sub(into_function).into();
+    row.into_row = found.into_row;
+    row.to_row_end = found.to_row_end.min(row.to_function_end);
     Ok(true)
 }
 
@@ -254,11 +259,14 @@ impl Function {
         into_function: u32,
         buffer: &mut [u8; WINDOW],
     ) -> Result<Option<RowHeader>, Error> {
-        let target = match self.info & PC_MASK {
-            0 => Some(into_function),
-            _ => into_function.checked_rem(self.period.into()),
+        let period = match self.info & PC_MASK {
+            0 => u64::MAX,
+            _ => self.period.into(),
         };
-        let target = u64::from(target.ok_or(Error::Bad)?);
+        let target = u64::from(into_function)
+            .checked_rem(period)
+            .ok_or(Error::Bad)?;
+        let mut end = period;
         let address_size = match self.info & ADDRESS_SIZE {
             0 => 1,
             1 => 2,
@@ -272,17 +280,22 @@ impl Function {
             if cursor.rest().len() as u64 <= address_size {
                 cursor = reader.window(cursor.position(), rows_end, buffer)?;
             }
-            if cursor.unsigned(address_size)? > target {
+            let start = cursor.unsigned(address_size)?;
+            if start > target {
+                end = end.min(start);
                 break;
             }
             let row = RowHeader {
                 info: cursor.u8()?,
                 words: cursor.position(),
+                into_row: target.wrapping_sub(start),
+                to_row_end: 1,
             };
             cursor.skip(row.words_len());
             found = Some(row);
         }
-        Ok(found)
+        let to_row_end = end.wrapping_sub(target);
+        Ok(found.map(|row| RowHeader { to_row_end, ..row }))
     }
 }
 

@@ -69,9 +69,16 @@ impl<F: Source, S: Storage> Module<F, S> {
             .wrapping_add(mapping.offset)
     }
 
-    pub(super) fn keep_rule(&self, context: &Context<'_, S>, code: Code, rule: Rule, turn: usize) {
+    pub(super) fn keep_rule(
+        &self,
+        context: &Context<'_, S>,
+        code: Code,
+        rule: Rule,
+        row: Option<&Row>,
+        turn: usize,
+    ) {
         if let (Some(cache), Some(admitted)) = (context.cache, self.admitted) {
-            cache.insert(admitted, self.record.mapping.start, code, rule, turn);
+            cache.insert(admitted, self.record.mapping.start, code, rule, row, turn);
         }
     }
 

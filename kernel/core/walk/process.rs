@@ -2,10 +2,13 @@
 
 //! What a walk needs from the process whose stack it is. Nothing that it returns is trusted.
 
-use super::super::{
-    arch::Arch,
-    cache::Mapping,
-    table::{Error, Source},
+use super::{
+    super::{
+        arch::Arch,
+        cache::Mapping,
+        table::{Error, Source},
+    },
+    registers::Frame,
 };
 
 /// The memory of the task being walked.
@@ -35,6 +38,11 @@ pub trait Process: Memory {
 
     /// The executable mapping that holds `address`.
     fn code_at(&self, address: u64) -> Result<Option<Mapped<Self::File>>, Error>;
+
+    /// Where the program goes on, if `frame` was stopped in a probe's trampoline.
+    fn outside_trampoline(&self, _frame: Frame) -> Option<Frame> {
+        None
+    }
 
     /// Whether both addresses are mapped, but by different mappings.
     fn mapped_apart(&self, first: u64, second: u64) -> bool;

@@ -247,7 +247,9 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     #[inline(never)]
     fn step_by_lookup(&mut self, code: Code, tracking: bool) -> Result<(), Failure> {
         self.open(code.instruction())?;
-        let module = self.module.as_mut().ok_or(End::NoRule)?;
+        let Some(module) = self.module.as_mut() else {
+            return Ok(self.leave_trampoline()?);
+        };
         if self.arrival == Arrival::ByGuessedSwitch
             && !module.follows_call(self.process, &mut self.context, code.address())?
         {
@@ -274,12 +276,40 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         let lasting = module.file.is_some() || matches!(code, Code::Return(_));
         if let Some(rule) = rule.filter(|_| lasting && cached.is_none()) {
             let turn = (self.frame.sp >> 4) as usize ^ self.context.budget.left() as usize;
-            module.keep_rule(&self.context, code, rule, turn);
+            let row = matches!(resolved, Resolved::Row).then_some(&row);
+            module.keep_rule(&self.context, code, rule, row, turn);
         }
         match (rule, resolved) {
             (Some(rule), Resolved::Rule(_)) => self.follow_rule(rule),
             (Some(rule), Resolved::Row) if !tracking => self.follow_rule(rule),
             _ => self.follow_row(&row),
+        }
+    }
+
+    /// Takes back the frame just written, and goes to the place that it stands for.
+    #[cold]
+    fn leave_trampoline(&mut self) -> Result<(), End> {
+        if self.arrival != Arrival::Interrupted {
+            return Err(End::NoRule);
+        }
+        let frame = self
+            .process
+            .outside_trampoline(self.frame)
+            .ok_or(End::NoRule)?;
+        let mut registers = self.take_registers();
+        registers.set(self.context.arch.ip(), Some(frame.ip));
+        registers.set(self.context.arch.sp(), Some(frame.sp));
+        self.depth = self.depth.saturating_sub(1);
+        self.frame = frame;
+        self.registers = Some(registers);
+        Ok(())
+    }
+
+    fn take_registers(&mut self) -> Registers {
+        match self.registers.take() {
+            Some(registers) => registers,
+            None if self.depth == 1 => self.top.registers(),
+            None => Registers::of(self.context.arch, self.frame),
         }
     }
 
@@ -313,11 +343,7 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
 
     #[inline(never)]
     fn follow_row(&mut self, row: &Row) -> Result<(), Failure> {
-        let registers = match self.registers.take() {
-            Some(registers) => registers,
-            None if self.depth == 1 => self.top.registers(),
-            None => Registers::of(self.context.arch, self.frame),
-        };
+        let registers = self.take_registers();
         let all_tracked = self.depth <= self.tracked_depth.max(1);
         let file = self
             .module

@@ -11,6 +11,7 @@ pub mod perf;
 pub mod programs;
 pub mod stack;
 pub mod stats;
+pub mod swap;
 pub mod symbols;
 pub mod sysctl;
 pub mod tracefs;

@@ -41,6 +41,32 @@ fn compare(program: &Program, version_and_flags: [u8; 2], functions: &[&str]) {
 }
 
 #[test]
+fn a_row_says_how_far_it_holds() {
+    for name in ["shapes-v2.xz", "shapes-v3.xz"] {
+        let program = fixture(name);
+        let mut segment = segment(&program);
+        let mut longest = 0;
+        for code in program.code(".plt").chain(program.code(".text")) {
+            let Some(row) = segment
+                .sframe(code)
+                .unwrap()
+                .filter(|row| row.to_row_end > 1)
+            else {
+                continue;
+            };
+            let next = segment.sframe(code + 1).unwrap();
+            assert_eq!(
+                next,
+                Some(super::support::oracle::further(&row, 1)),
+                "{name} at {code:#x}"
+            );
+            longest = longest.max(row.to_row_end);
+        }
+        assert!(longest > 128);
+    }
+}
+
+#[test]
 fn version_2_from_this_assembler() {
     let source = format!("{SFRAME_FIXTURES}/chain.c");
     let program = Program::compile("gcc -Wa,--gsframe -static -nostdlib", &source);

@@ -3,8 +3,10 @@
 //! What the rule cache saves, and that a rule never outlives its mapping or its method.
 
 use ustack_core::cache::MAX_MAPPINGS;
+use ustack_core::walk::Registers;
 
 use super::support::elf::{CODE_OFFSET, FUNCTION_BYTES};
+use super::support::process::File;
 use super::support::random::one_in;
 use super::*;
 
@@ -145,4 +147,43 @@ fn a_passing_failure_is_not_kept() {
             assert_whole(&scene.process, &cache, &thread);
         }
     }
+}
+
+/// The file offset of the code of this test program.
+fn own_code_offset() -> u64 {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let code = maps.lines().find(|line| line.contains(" r-xp ")).unwrap();
+    u64::from_str_radix(code.split(' ').nth(2).unwrap(), 16).unwrap()
+}
+
+/// Each stack word is another address of code, so the second frame shows which rule was used.
+#[test]
+fn a_rule_serves_nearby_addresses_but_none_outside_its_row() {
+    const BYTES: u64 = 32 * 1024;
+    let (mut process, cache) = (FakeProcess::default(), Heap::new());
+    let [code, callers] = [0, 1].map(|place| library_address(Scene::ARCH, place));
+    let file = File::new(std::fs::read("/proc/self/exe").unwrap());
+    process.map_code(code, BYTES, own_code_offset(), Some(file));
+    process.map_code(callers, 4096, 0, None);
+    let sp = stack_address(Scene::ARCH, 0);
+    process.map_data(
+        sp,
+        (callers + 1..callers + 4096)
+            .flat_map(u64::to_le_bytes)
+            .collect(),
+    );
+
+    let mut addresses: Vec<u64> = (code..code + BYTES).collect();
+    Rng::with_seed(1).shuffle(&mut addresses);
+    let mut misses = 0;
+    for ip in addresses {
+        let mut values = [sp; _];
+        values[usize::from(Scene::ARCH.ip())] = ip;
+        let registers = Registers::new(Scene::ARCH, values);
+        let [cached, plain] = [Some(&cache), None]
+            .map(|cache| Walked::by_tables(&process, cache, Methods::EH_FRAME, &registers));
+        assert_eq!(cached.frames, plain.frames, "at {ip:#x}");
+        misses += u64::from(cached.walk.misses != 0);
+    }
+    assert!(misses < BYTES * 2 / 3, "{misses} misses");
 }

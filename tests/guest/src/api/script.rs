@@ -170,7 +170,7 @@ pub(super) fn for_each(verb: &str, count: usize) -> String {
 }
 
 /// Whether the condition comes to hold within [`PATIENCE`].
-pub(super) fn eventually(mut holds: impl FnMut() -> Outcome<bool>) -> Outcome<bool> {
+pub fn eventually(mut holds: impl FnMut() -> Outcome<bool>) -> Outcome<bool> {
     let start = Instant::now();
     while !holds()? {
         if start.elapsed() > PATIENCE {

@@ -2,9 +2,11 @@
 //! Every event gets a cookie, every kernel entry one stack, and every tracer the same one.
 
 use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_selftest::api::let_any_allocation_fail;
 use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::perf::Record;
 use ustack_selftest::programs::{self, MARK_SYSCALL};
+use ustack_selftest::stack::End;
 use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::{Event, Instance, Probe, Trace, OPTION, ROOT};
 
@@ -21,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         test!("ftrace", filtered_events_ask_for_nothing),
         test!("ftrace", kernel_threads_have_no_cookie),
         test!("ftrace", trace_cmd),
+        test!("ftrace", each_failed_allocation_leaves_one_stack),
         test!("ftrace", all_events_at_once).limit_seconds(300),
     ]
 }
@@ -135,21 +138,30 @@ fn trace_cmd() -> Outcome {
     )
 }
 
-/// The program's tables start out unread, so the walk has events of its own: I/O, allocations.
+/// The walks have events of their own: allocations, I/O for tables that start out unread, and a
+/// page fault on a stack that is not mapped.
 fn all_events_at_once() -> Outcome {
     let everything = Instance::with_stacks(&[])?;
     everything.write("buffer_size_kb", "256")?;
     let marks = Instance::with_stacks(&[Event::mark()])?;
+    let on_stack = Event::new("exceptions:page_fault_kernel", "address == 0x1000");
+    let faults = Instance::with_stacks(&[on_stack])?;
     let before = Stats::read()?;
     everything.write("events/enable", "1")?;
     let mut absent = programs::command("absent");
     let plugin = programs::path("plugin-small.so")?;
     programs::output(absent.arg(format!("evicted_tables={}", plugin.display())))?;
+    programs::output(programs::command("absent").arg("unmapped_stack"))?;
     everything.write("tracing_on", "0")?;
     let growth = before.growth()?;
 
     let chain = Chain::from_main("leaf evicting plugin_call evicted_tables");
-    check_all(&marks.trace()?.event_stacks()?, &[chain])?;
+    let stopped = Chain::ending("mark_on_stack", &[End::Unreadable]);
+    check_all(&marks.trace()?.event_stacks()?, &[chain, stopped.clone()])?;
+    // The fault asks for the stack of the walk that causes it.
+    for stack in faults.trace()?.event_stacks()? {
+        stopped.check(&stack)?;
+    }
     // A loop would call the tracer again and again for one walk.
     let (walks, callbacks) = (growth.get("unwinds")?, growth.get("callbacks")?);
     println!(
@@ -158,5 +170,34 @@ fn all_events_at_once() -> Outcome {
     );
     ensure!(walks > 50 && callbacks <= walks + 1 + IN_FLIGHT);
     ensure!(everything.read("trace")?.contains("<user stack unwind>"));
+    Ok(())
+}
+
+fn each_failed_allocation_leaves_one_stack() -> Outcome {
+    let_any_allocation_fail()?;
+    let whole = Chain::from_main("leaf short_of_memory");
+    let mut ends = Vec::new();
+    for nth in 1.. {
+        let instance = Instance::with_stacks(&[Event::mark()])?;
+        let said = programs::shell(&format!("absent short_of_memory={nth}"))?;
+        let stacks = instance.trace()?.event_stacks()?;
+        if said.trim() != "failed" {
+            check_all(&stacks, &[whole])?;
+            break;
+        }
+        // Only the rule cache can be done without.
+        let expected = match stacks[0].end {
+            Some(End::Unavailable) => Chain::ending("", &[End::Unavailable]),
+            _ => whole.clone(),
+        };
+        check_all(&stacks, &[expected]).context(format_args!("allocation {nth}"))?;
+        ends.extend(stacks[0].end);
+    }
+    println!("when allocation 1, 2... fails: {ends:?}");
+    // One for the task's buffer, and one for the space that the text is made in.
+    ensure_eq!(
+        ends.iter().filter(|&&end| end == End::Unavailable).count(),
+        2
+    );
     Ok(())
 }

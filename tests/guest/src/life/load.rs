@@ -10,7 +10,7 @@ use ustack_selftest::sysctl;
 use ustack_selftest::tracefs::{Event, Probe};
 
 use super::builds;
-use super::probes::{arm, probes};
+use super::probes::{arm, probes, NOPS};
 use crate::expect::test;
 
 const HERTZ: u32 = 10_000;
@@ -31,7 +31,8 @@ fn signal_load() -> Outcome {
 
 /// A stepped probe, one that calls a trampoline, and a return probe.
 fn uprobe_load() -> Outcome {
-    let mut all = probes(Probe::user, &["probed_store", "probed_nop"])?;
+    let mut all = probes(Probe::user, &["probed_store"])?;
+    all.extend(probes(Probe::user, &NOPS)?);
     all.extend(probes(Probe::user_return, &["stores"])?);
     let _armed = arm(&all)?;
     check_load("probed", &["stores? load", "callee? has_nop load"])

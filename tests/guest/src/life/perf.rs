@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-//! Limits, CPUs and tasks that concern perf alone, and a frame pointer that must not be followed.
+//! Limits, CPUs and tasks that concern perf alone.
 
 use rustix::thread::{sched_setaffinity, CpuSet};
 use ustack_ktap::{ensure, ensure_eq, fail, skip, Outcome, Test};
-use ustack_selftest::chain::{check_all, describe, Chain};
+use ustack_selftest::chain::{describe, Chain};
 use ustack_selftest::perf::{tracepoint_attribute, Record, Ring, RingRecord};
-use ustack_selftest::stack::End;
 use ustack_selftest::tracefs::Event;
 
 use super::builds;
@@ -17,7 +16,6 @@ pub fn tests() -> Vec<Test> {
     vec![
         test!("life", sample_max_stack).fails_on_c(),
         test!("life", sample_max_stack_after_delivery).rust_only(),
-        test!("life", wild_frame_pointer_into_userfaultfd).fails_on_c(),
         test!("life", migration_under_stock_perf),
         test!("life", migration_out_of_the_only_ring).fails_on_c(),
         test!("life", io_uring_worker),
@@ -46,18 +44,6 @@ fn sample_max_stack_after_delivery() -> Outcome {
         "life signalled",
         &vec![Chain::whole("enter signalled"); 2],
     )
-}
-
-fn wild_frame_pointer_into_userfaultfd() -> Outcome {
-    let builds = builds("absent");
-    let script: String = builds
-        .iter()
-        .map(|b| format!("{b} unserved_frame_pointer\n"))
-        .collect();
-    let recording = Record::new(&[Event::mark()]).shell(&script)?;
-    ensure!(recording.output.is_empty(), "the walk waited on the region");
-    let stops = Chain::ending("leaf with_frame_pointer", &[End::Unreadable]);
-    check_all(&recording.stacks()?, &vec![stops; builds.len()])
 }
 
 fn move_to(cpu: usize) -> Outcome {

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 //! uprobes move the instruction pointer and replace return addresses. Neither may show.
 
-use ustack_ktap::{Outcome, Test};
+use ustack_ktap::{ensure, Outcome, Test};
 use ustack_selftest::chain::Chain;
 use ustack_selftest::tracefs::{Event, Instance, Probe};
 
 use super::{builds, check, with_both_tracers};
 use crate::expect::Tracer;
+
+const FORK: u32 = 57;
+/// The kernel turns a probe on one of these into a call.
+pub const NOPS: [&str; 2] = ["probed_nop", "probed_long_nop"];
 
 pub fn tests() -> Vec<Test> {
     let rows = [
@@ -20,6 +24,13 @@ pub fn tests() -> Vec<Test> {
             Test::fails_on_c,
         ),
         with_both_tracers("uretprobe_hit", return_hit, Test::rust_only),
+        with_both_tracers("uretprobe_in_a_new_child", new_child, Test::rust_only),
+        with_both_tracers("uprobe_trampoline", in_trampoline, Test::rust_only),
+        with_both_tracers(
+            "signal_in_trampolines",
+            signal_in_trampolines,
+            Test::rust_only,
+        ),
     ];
     rows.into_iter().flatten().collect()
 }
@@ -63,8 +74,12 @@ fn on_call(tracer: Tracer) -> Outcome {
 }
 
 fn on_nop(tracer: Tracer) -> Outcome {
-    let probes = probes(Probe::user, &["probed_nop"])?;
-    let chains = vec![Chain::from_main("@probed_nop"); 3];
+    let probes = probes(Probe::user, &NOPS)?;
+    let chains = [NOPS; 3]
+        .concat()
+        .into_iter()
+        .map(|nop| Chain::from_main(&format!("@{nop}")));
+    let chains: Vec<Chain> = chains.collect();
     check(
         tracer,
         &events(&probes),
@@ -102,4 +117,59 @@ fn return_hit(tracer: Tracer) -> Outcome {
         "probed calls",
         &["outer calls", "calls"].map(Chain::from_main),
     )
+}
+
+/// The child's first walk comes before its trampoline is mapped.
+fn new_child(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user_return, &["forking"])?;
+    let _armed = arm(&probes)?;
+    let in_child = Event::leaving(FORK).and("ret == 0");
+    check(
+        tracer,
+        &[in_child],
+        "probed forks",
+        &[Chain::from_main("forking forks")],
+    )
+}
+
+/// The trampoline's system call has lost its number by its end.
+fn in_trampoline(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user, &NOPS)?;
+    let _armed = arm(&probes)?;
+    let returning = Event::new("raw_syscalls:sys_exit", "id < 0");
+    let chains = vec![Chain::from_main("has_nop"); 2];
+    check(
+        tracer,
+        &[returning],
+        "probed has_nop has_nop has_nop",
+        &chains,
+    )
+}
+
+/// A signal arrives at each instruction of the two trampolines.
+fn signal_in_trampolines(tracer: Tracer) -> Outcome {
+    let mut all = probes(Probe::user, &NOPS)?;
+    all.extend(probes(Probe::user_return, &["has_nop"])?);
+    let _armed = arm(&all)?;
+    let chains = ["has_nop steps", "steps"]
+        .map(|frames| Chain::from_main(&format!("on_step libc {frames}")));
+    for build in builds("probed") {
+        let stacks = tracer.stacks(&[Event::mark()], &format!("{build} steps"))?;
+        let in_probe = stacks
+            .iter()
+            .take_while(|stack| chains[0].has_frames_of(stack))
+            .count();
+        let (in_probe, in_return) = stacks.split_at(in_probe);
+        in_return
+            .iter()
+            .try_for_each(|stack| chains[1].check(stack))?;
+        // The processor does not trap after `syscall`.
+        ensure!(
+            in_probe.len() >= 8 && in_return.len() >= 7,
+            "{} and {} steps",
+            in_probe.len(),
+            in_return.len()
+        );
+    }
+    Ok(())
 }

@@ -4,9 +4,10 @@
 use std::convert::identity;
 use std::path::Path;
 
-use ustack_ktap::{ensure_eq, skip, Kernel, Outcome, Test};
-use ustack_selftest::chain::Chain;
+use ustack_ktap::{ensure, ensure_eq, skip, Kernel, Outcome, Test};
+use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::programs::MARK_SYSCALL;
+use ustack_selftest::stack::End;
 use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::Event;
 
@@ -32,6 +33,11 @@ pub fn tests() -> Vec<Test> {
         with_both_tracers("ptrace_stops", ptrace_stops, Test::fails_on_c),
         with_both_tracers("crash", crash, Test::fails_on_c),
         with_both_tracers("kill", kill, identity),
+        with_both_tracers(
+            "wild_frame_pointer_into_userfaultfd",
+            wild_frame_pointer,
+            Test::fails_on_c,
+        ),
         with_both_tracers("vfork", vfork, Test::rust_only),
     ];
     rows.into_iter().flatten().collect()
@@ -186,4 +192,19 @@ fn vfork(tracer: Tracer) -> Outcome {
         &format!("id == {VFORK} || id == {MARK_SYSCALL}"),
     );
     check(tracer, &[either], "life vforks", &chains)
+}
+
+fn wild_frame_pointer(tracer: Tracer) -> Outcome {
+    let builds = builds("absent");
+    let script: String = builds
+        .iter()
+        .map(|build| format!("{build} unserved_frame_pointer >>said\n"))
+        .collect();
+    let stacks = tracer.stacks(&[Event::mark()], &script);
+    ensure!(
+        std::fs::read("said")?.is_empty(),
+        "the walk waited on the region"
+    );
+    let stops = Chain::ending("leaf with_frame_pointer", &[End::Unreadable]);
+    check_all(&stacks?, &vec![stops; builds.len()])
 }

@@ -4,12 +4,13 @@
 
 use std::path::Path;
 
-use ustack_ktap::{ensure, ensure_eq, fail, skip, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, fail, Outcome, Test};
 use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::fuse::Mount;
 use ustack_selftest::perf::{tracepoint_attribute, Record, Ring, RingRecord};
 use ustack_selftest::programs::{self, MARK_SYSCALL};
 use ustack_selftest::stack::End;
+use ustack_selftest::swap::Swap;
 use ustack_selftest::tracefs::Event;
 use ustack_selftest::userfault::Unserved;
 
@@ -27,33 +28,12 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-struct Swap;
-
-impl Swap {
-    const DEVICE: &str = "/dev/ram0";
-
-    fn on() -> Outcome<Self> {
-        if !Path::new(Self::DEVICE).exists() {
-            skip!("no {} to swap to", Self::DEVICE);
-        }
-        programs::shell(&format!("mkswap {0}; swapon {0}", Self::DEVICE)).map(|_| Self)
-    }
-}
-
-impl Drop for Swap {
-    fn drop(&mut self) {
-        if let Err(failure) = programs::output(programs::command("swapoff").arg(Self::DEVICE)) {
-            eprintln!("{failure}");
-        }
-    }
-}
-
 fn evicted() -> Chain {
     Chain::from_main("leaf evicting plugin_call evicted_tables")
 }
 
 fn swapped_out_stack_and_tables() -> Outcome {
-    let _swap = Swap::on()?;
+    let _swap = Swap::on("/dev/ram0")?;
     let on_tmpfs = programs::copy_here(PLUGIN)?;
     script(
         "absent swapped_stack",

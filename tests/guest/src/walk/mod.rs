@@ -7,6 +7,7 @@ mod damaged;
 mod files;
 mod frame_pointers;
 mod methods;
+mod stalled_swap;
 mod stepping;
 
 use ustack_ktap::Test;
@@ -19,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         frame_pointers::tests(),
         methods::tests(),
         absent::tests(),
+        stalled_swap::tests(),
         damaged::tests(),
     ];
     parts.into_iter().flatten().collect()

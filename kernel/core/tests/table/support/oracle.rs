@@ -77,6 +77,7 @@ impl<'a> Oracle<'a> {
             signal_frame: fde.is_signal_trampoline(),
             into_function,
             to_function_end: fde.len() - into_function,
+            to_row_end: theirs.end_address().min(fde.end_address()) - theirs.start_address(),
             ..Row::EMPTY
         };
         row.cfa = match *theirs.cfa() {
@@ -140,6 +141,8 @@ pub fn further(row: &Row, distance: u64) -> Row {
     Row {
         into_function: row.into_function + distance,
         to_function_end: row.to_function_end - distance,
+        into_row: row.into_row + distance,
+        to_row_end: row.to_row_end - distance,
         ..row.clone()
     }
 }

@@ -37,6 +37,10 @@ pub fn probe(bytes: &[u8], arch: Arch, codes: &[u64], units: u32) -> usize {
     let rows: Vec<Row> = rows.into_iter().flatten().flatten().collect();
     for row in &rows {
         assert!(row.return_column <= arch.ip() && row.to_function_end > 0);
+        assert!(
+            row.into_row <= row.into_function
+                && (1..=row.to_function_end).contains(&row.to_row_end)
+        );
         let untracked = &row.registers[arch.ip() as usize + 1..];
         assert!(untracked.iter().all(|rule| *rule == Register::Same));
         for expression in expressions(row) {
