@@ -134,10 +134,12 @@ impl EhFrame {
         reader.budget.spend(FDE_UNITS)?;
         let mut cursor = reader.window(offset, self.region.end(), buffer)?;
         let len = match cursor.u32()? {
-            0 => return Ok(None),
             u32::MAX => cursor.u64()?,
             len => len.into(),
         };
+        if len == 0 {
+            return Ok(None);
+        }
         let body = cursor.position();
         let end = body.saturating_add(len);
         if end > self.region.end() {

@@ -55,6 +55,20 @@ fn empty_functions_and_other_segments_are_left_out() {
 }
 
 #[test]
+fn a_zero_length_of_either_size_ends_the_section() {
+    for end in [
+        &[0; 4][..],
+        &[0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0, 0, 0, 0, 0],
+    ] {
+        let mut section = Section::with_cie(&AFTER_CALL);
+        section.fde(0, 8, &[]).bytes.extend(end);
+        let image = image::with_eh_frame(X86_64, &section.fde(16, 8, &[]).bytes);
+        let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();
+        assert_eq!(segment.build_index(2).unwrap().len(), 1);
+    }
+}
+
+#[test]
 fn a_scan_and_an_index_agree_where_functions_overlap() {
     let mut section = Section::with_cie(&AFTER_CALL);
     section.fde(0, 1000, &[]).fde(16, 8, &[]).fde(16, 4, &[]);
