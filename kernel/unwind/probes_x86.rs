@@ -11,6 +11,8 @@ const RETURN_PROBE_RET: u64 = 16;
 /// The same in that of optimised uprobes, which has three pops.
 const OPTIMISED_PROBE_RET: u64 = 17;
 const RED_ZONE_BYTES: u64 = 128;
+/// The first byte of code that is being rewritten.
+const INT3: u8 = 0xcc;
 
 impl Stopped<'_> {
     /// If `frame` is in the uretprobe trampoline, the task is as good as back in the caller.
@@ -58,7 +60,9 @@ impl Stopped<'_> {
         // Linux 7.3 puts `lea -128(%rsp), %rsp` before the call, and 7.2 does not.
         let site = self.read(ip.wrapping_sub(10), 8)?.to_le_bytes();
         let red_zone = match site {
-            [0x48, 0x8d, 0x64, 0x24, 0x80, ..] => RED_ZONE_BYTES,
+            [0x48 | INT3, 0x8d, 0x64, 0x24, 0x80, ..] => RED_ZONE_BYTES,
+            // The long `nop` that it replaced, if the probe has been removed since.
+            [0x66 | INT3, 0x2e, 0x0f, 0x1f, 0x84, ..] => RED_ZONE_BYTES,
             _ => 0,
         };
         Some(Frame {
