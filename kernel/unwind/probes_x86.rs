@@ -43,7 +43,7 @@ impl Stopped<'_> {
         Some(Frame { ip, sp, ..frame })
     }
 
-    /// If `frame` is in the trampoline of optimised uprobes, the task as it will be after the probe.
+    /// If `frame` is in the trampoline of optimised uprobes, the task as it is after the probe.
     pub(super) fn after_optimised_probe(&self, frame: Frame) -> Option<Frame> {
         let vma = self
             .vma(frame.ip)

@@ -61,7 +61,7 @@ static FRAME void swap_out(void *page)
 
 	keep(distance);
 	for (int i = 0; i < ATTEMPTS && is_cached(page, PAGE); i++) {
-		/* A page that was written out stays in the swap cache until it is paged out again. */
+		/* A written page stays in the swap cache until it is paged out again. */
 		check(!madvise(page, PAGE, MADV_POPULATE_READ), "madvise");
 		page_out(page, PAGE, i);
 		usleep(PAUSE_MICROSECONDS);
