@@ -207,7 +207,7 @@ fn off_cpu() -> Outcome {
     run(&format!(
         "{PERF} -e sched:sched_switch --switch-events --call-graph fp,defer -o perf.data -- work nap=300"
     ))?;
-    let (stacks, _) = Folded::of(&format!("{REPORT} --off-cpu"))?;
+    let stacks = Folded::parse(&run(&format!("{REPORT} --off-cpu"))?.out)?;
     ensure!(
         stacks.weight("main;nap;usleep") >= 270_000_000,
         "{stacks:#?}"

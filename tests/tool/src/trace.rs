@@ -89,7 +89,7 @@ fn kernel_probe(tool: &str) -> Outcome {
     ensure_eq!(stacks.weight("schedule"), stacks.weight(""));
     ensure!(stacks.weight("") >= 3, "{stacks:#?}");
     let is_nap = |path: &&String| match Kernel::running() {
-        Kernel::Rust => path.starts_with("_start;") && path.contains(";main;nap;usleep;"),
+        Kernel::Rust => path.contains(";_start;") && path.contains(";main;nap;usleep;"),
         // Upstream's unwinder does not get out of libc.
         Kernel::C => path.contains("libc.so.6"),
     };
