@@ -36,6 +36,10 @@ impl Top for Stopped<'_> {
         self.after_return_probe(frame).unwrap_or(frame)
     }
 
+    fn in_system_call(&self) -> bool {
+        self.saved().orig_ax as i32 >= 0
+    }
+
     fn registers(&self) -> Registers {
         let (r, frame) = (self.saved(), self.frame());
         let (ip, sp) = (frame.ip as usize, frame.sp as usize);

@@ -14,6 +14,11 @@ pub trait Top {
 
     /// All of them.
     fn registers(&self) -> Registers;
+
+    /// Whether the task stopped itself, at an address where it is likely to stop again.
+    fn in_system_call(&self) -> bool {
+        false
+    }
 }
 
 impl Top for Registers {

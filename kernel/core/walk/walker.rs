@@ -276,7 +276,9 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         let lasting = module.file.is_some() || matches!(code, Code::Return(_));
         if let Some(rule) = rule.filter(|_| lasting && cached.is_none()) {
             let turn = (self.frame.sp >> 4) as usize ^ self.context.budget.left() as usize;
-            let row = matches!(resolved, Resolved::Row).then_some(&row);
+            // A block would keep the next system call in it from getting a slot, which is faster.
+            let shared = matches!(resolved, Resolved::Row) && !self.top.in_system_call();
+            let row = shared.then_some(&row);
             module.keep_rule(&self.context, code, rule, row, turn);
         }
         match (rule, resolved) {
