@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
             kernel_that_does_not_defer,
         ),
         Test::new("record.running_process", running_process),
+        Test::new("record.everything", everything),
         Test::new("record.cgroup_filter", cgroup_filter),
         Test::new("record.off_cpu", off_cpu),
         Test::new("record.cut_stacks", cut_stacks).rust_only(),
@@ -97,6 +98,11 @@ fn running_process() -> Outcome {
     stacks.has("main;outer;middle;leaf")?;
     ensure_eq!(stacks.weight(&format!("gone ({pid})")), stacks.weight(""));
     Ok(())
+}
+
+fn everything() -> Outcome {
+    let (stacks, _) = Folded::of(&format!("{RECORD} -a -- work-fp spin"))?;
+    stacks.has("main;outer;middle;leaf")
 }
 
 fn cgroup_filter() -> Outcome {

@@ -25,6 +25,9 @@ pub fn deferring_attribute(kind: u32, config: u64, period: u64) -> perf_event_at
     attribute.set_sample_id_all(1);
     attribute.set_defer_callchain(1);
     attribute.set_defer_output(1);
+    // Linux 7.2 tells a CPU's event of no stack unless it has some other side-band flag.
+    let release = rustix::system::uname();
+    attribute.set_comm_exec(release.release().to_bytes().starts_with(b"7.2.").into());
     attribute
 }
 

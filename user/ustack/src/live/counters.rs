@@ -326,6 +326,8 @@ impl<'a> Opener<'a> {
         // Every event with `defer_output` gets a copy of each stack, so only this one has it.
         let mut stacks = self.base();
         stacks.set_defer_output(self.abilities.defers.into());
+        // Before Linux 7.3 a CPU's event gets none without a side-band flag. This one adds no record.
+        stacks.set_comm_exec(1);
         stacks.set_context_switch((session.mode == Mode::OffCpu).into());
 
         let mut opened = Vec::new();
