@@ -32,6 +32,14 @@ fn modes(kernel: Kernel) -> &'static [&'static str] {
     }
 }
 
+/// On the one CPU, perf cannot write 64 KiB samples as fast as the others, and would lose some.
+fn dense_hertz(mode: &str) -> u32 {
+    match mode {
+        "dwarf,65528" => DENSE_HERTZ / 3,
+        _ => DENSE_HERTZ,
+    }
+}
+
 /// Gives each program a few hundred million instructions.
 fn scale(name: &str) -> u32 {
     match name {
@@ -111,7 +119,7 @@ pub fn measure() -> Outcome {
             figure("decoding", decoding / samples);
             std::fs::remove_file(&recording.file)?;
 
-            let (dense, spent) = work.record(&record(mode, DENSE_HERTZ))?;
+            let (dense, spent) = work.record(&record(mode, dense_hertz(mode)))?;
             let cost = spent.by_workload - untraced + spent.by_perf - fixed_cost;
             figure("recording", cost / count_samples(&dense)?);
             std::fs::remove_file(&dense.file)?;
@@ -183,7 +191,7 @@ pub fn report(rust: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
 }
 
 fn compare_modes(rust: &Figures, c: &Figures) -> Outcome<Table> {
-    let title = format!("Stacks at {HERTZ} Hz, with the bytes and instructions of a sample (recording: at {DENSE_HERTZ} Hz)");
+    let title = format!("Stacks at {HERTZ} Hz, with the bytes and instructions of a sample (recording: at up to {DENSE_HERTZ} Hz)");
     let headings = [
         "program",
         "kernel",
