@@ -57,6 +57,18 @@ pub fn arm(probes: &[Probe]) -> Outcome<Instance> {
     Ok(instance)
 }
 
+/// Checks other events, while the probes are in the program's way.
+fn check_while_armed(
+    probes: &[Probe],
+    tracer: Tracer,
+    events: &[Event],
+    command: &str,
+    chains: &[Chain],
+) -> Outcome {
+    let _armed = arm(probes)?;
+    check(tracer, events, command, chains)
+}
+
 fn at_entry(tracer: Tracer) -> Outcome {
     let probes = probes(Probe::user, &["outer", "inner"])?;
     let chains = ["@outer calls", "@inner outer calls"].map(Chain::from_main);
@@ -90,9 +102,9 @@ fn on_nop(tracer: Tracer) -> Outcome {
 
 fn being_stepped(tracer: Tracer) -> Outcome {
     let probes = probes(Probe::user, &["probed_store"])?;
-    let _armed = arm(&probes)?;
     let fault = Event::new("exceptions:page_fault_user", "address == 0x10000000");
-    check(
+    check_while_armed(
+        &probes,
         tracer,
         &[fault],
         "probed faults",
@@ -102,10 +114,15 @@ fn being_stepped(tracer: Tracer) -> Outcome {
 
 fn returns_in_the_middle(tracer: Tracer) -> Outcome {
     let probes = probes(Probe::user_return, &["outer", "inner"])?;
-    let _armed = arm(&probes)?;
     // Twice, so that the second walk meets cached rules.
     let chains = vec![Chain::from_main("leaf inner outer calls"); 2];
-    check(tracer, &[Event::mark()], "probed calls calls", &chains)
+    check_while_armed(
+        &probes,
+        tracer,
+        &[Event::mark()],
+        "probed calls calls",
+        &chains,
+    )
 }
 
 /// The stack is that of the place returned to, where another return is still probed.
@@ -122,9 +139,9 @@ fn return_hit(tracer: Tracer) -> Outcome {
 /// The child's first walk comes before its trampoline is mapped.
 fn new_child(tracer: Tracer) -> Outcome {
     let probes = probes(Probe::user_return, &["forking"])?;
-    let _armed = arm(&probes)?;
     let in_child = Event::leaving(FORK).and("ret == 0");
-    check(
+    check_while_armed(
+        &probes,
         tracer,
         &[in_child],
         "probed forks",
@@ -135,10 +152,10 @@ fn new_child(tracer: Tracer) -> Outcome {
 /// The trampoline's system call has lost its number by its end.
 fn in_trampoline(tracer: Tracer) -> Outcome {
     let probes = probes(Probe::user, &NOPS)?;
-    let _armed = arm(&probes)?;
     let returning = Event::new("raw_syscalls:sys_exit", "id < 0");
     let chains = vec![Chain::from_main("has_nop"); 2];
-    check(
+    check_while_armed(
+        &probes,
         tracer,
         &[returning],
         "probed has_nop has_nop has_nop",
