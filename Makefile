@@ -32,8 +32,8 @@ lint: ## formatters, linters and the no-unsafe, no-panic checks
 bench: ## benchmarks; SECTIONS='...' picks some
 	@tests/bench/run $(SECTIONS)
 
-fuzz: ## fuzz the parsers: a quick seeded run, or SECONDS=N each
-	@tests/fuzz/run $(SECONDS)
+fuzz: ## fuzz the parsers: a quick seeded run, or SECONDS=N or CPU_SECONDS=N each
+	@tests/fuzz/run $(if $(CPU_SECONDS),--cpu $(CPU_SECONDS),$(SECONDS))
 
 torture: ## stress the debug kernel; ARGS='--short', '--seed S' or '--seconds N'
 	@tests/torture/run $(ARGS)
