@@ -23,8 +23,11 @@ const MAX_WAITS: u32 = 1024;
 pub(crate) struct Waits(Cell<u32>);
 
 impl Waits {
+    /// A kill is looked for each time, as some waits do not notice one.
     pub(super) fn take(&self) -> bool {
         self.0.replace(self.0.get().saturating_sub(1)) != 0
+            // SAFETY: Only reads the current task, which keeps its `signal`.
+            && unsafe { bindings::unwind_shim_may_wait() }
     }
 }
 
@@ -50,8 +53,7 @@ impl Stopped<'_> {
         }
         // SAFETY: The shim filled it, as it returned true.
         let facts = unsafe { facts.assume_init_ref() };
-        // A task that can no longer be killed must not wait for anything.
-        let waits = Waits(Cell::new(if facts.killable { MAX_WAITS } else { 0 }));
+        let waits = Waits(Cell::new(MAX_WAITS));
         // INVARIANT: The shim disabled page faults.
         let result = walk(&Stopped { task, facts, waits });
         // SAFETY: Pairs with the `unwind_shim_walk_begin` above.
@@ -60,7 +62,7 @@ impl Stopped<'_> {
     }
 
     pub(super) fn vma(&self, address: u64) -> Result<Option<Vma>, Busy> {
-        Vma::at(self.task, address, self.facts.killable)
+        Vma::at(self.task, address, true)
     }
 
     #[inline]

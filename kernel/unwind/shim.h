@@ -34,11 +34,11 @@ struct unwind_shim_task {
 	unsigned long return_probe;	/* the uretprobe trampoline */
 	bool wide;
 	bool at_entry;
-	bool killable;
 };
 
 bool unwind_shim_walk_begin(struct unwind_shim_task *task);
 void unwind_shim_walk_end(void);
+bool unwind_shim_may_wait(void);
 
 u64 unwind_shim_fresh_cookie(void);
 void unwind_shim_queue(struct callback_head *work);

@@ -27,7 +27,7 @@ bool unwind_shim_layout_version(unsigned int *version)
 
 bool unwind_shim_lock_mm(bool wait)
 {
-	if (wait)
+	if (wait && unwind_shim_may_wait())
 		return !mmap_read_lock_killable(current->mm);
 	return mmap_read_trylock(current->mm);
 }

@@ -93,6 +93,16 @@ void unwind_shim_forget_in_every_task(int slot)
 		unwind_rust_forget(thread, slot);
 }
 
+/* Not once the task is dying: it is waited for, and a SIGKILL may be dropped. */
+bool unwind_shim_may_wait(void)
+{
+	struct task_struct *execing = READ_ONCE(current->signal->group_exec_task);
+
+	return !(current->flags & PF_EXITING) && !fatal_signal_pending(current) &&
+	       !(READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT) &&
+	       (!execing || execing == current);
+}
+
 /* Being traced must not get a task OOM-killed, or have it compact memory. */
 void *unwind_shim_alloc(size_t size)
 {

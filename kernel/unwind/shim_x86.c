@@ -2,7 +2,6 @@
 
 /* The registers and user memory of the current task, for the Rust unwinder. */
 
-#include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <linux/uprobes.h>
@@ -21,9 +20,6 @@ bool unwind_shim_walk_begin(struct unwind_shim_task *task)
 	task->return_probe = ULONG_MAX;
 	task->wide = user_64bit_mode(regs);
 	task->at_entry = false;
-	/* SIGKILL is dropped once the group is exiting. */
-	task->killable = !(current->flags & PF_EXITING) &&
-			 !(READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT);
 #ifdef CONFIG_UPROBES
 	if (current->utask) {
 		task->ip = uprobe_get_trap_addr(regs);

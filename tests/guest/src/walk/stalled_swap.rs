@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-//! A walk that waits for a stack page from a swap device that does not answer.
+//! A walk that waits for a page from a swap device that does not answer.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
@@ -18,6 +18,7 @@ use crate::expect::{plain, script, test, Tracer};
 pub fn tests() -> Vec<Test> {
     vec![
         test!("walk", killed_while_waiting_for_swap).rust_only(),
+        test!("walk", killed_between_two_waits).rust_only(),
         test!("walk", others_go_on_while_one_waits_for_swap).rust_only(),
     ]
 }
@@ -47,11 +48,14 @@ impl StalledSwap {
 
     /// Starts a program, and returns once the walk at its mark is waiting.
     fn waiting_walk(&self) -> Outcome<Child> {
-        let child = programs::command("absent").arg("swapped_stack").spawn()?;
+        self.waiting_in("unwind_shim_fault_in_and_unlock", "swapped_stack")
+    }
+
+    fn waiting_in(&self, function: &str, scenario: &str) -> Outcome<Child> {
+        let child = programs::command("absent").arg(scenario).spawn()?;
         let in_kernel = || std::fs::read_to_string(format!("/proc/{}/stack", child.id()));
         let waits = eventually(|| {
-            Ok(self.disk.parameter("held_reads")? != 0
-                && in_kernel()?.contains("unwind_shim_fault_in_and_unlock"))
+            Ok(self.disk.parameter("held_reads")? != 0 && in_kernel()?.contains(function))
         })?;
         ensure!(waits, "no walk waits; the task is in\n{}", in_kernel()?);
         Ok(child)
@@ -78,6 +82,22 @@ fn killed_while_waiting_for_swap() -> Outcome {
         &instance.trace()?.event_stacks()?,
         &[Chain::ending("leaf swap_out padded", &[End::Unreadable])],
     )
+}
+
+/// A read of swapped-out shmem does not notice a kill, so the walk has to.
+fn killed_between_two_waits() -> Outcome {
+    let instance = Instance::with_stacks(&[Event::mark()])?;
+    let swap = StalledSwap::new()?;
+    // The program stalls it, once its tables are out.
+    swap.resume()?;
+    let on_tmpfs = programs::copy_here("plugin-small.so")?;
+    let scenario = format!("stalled_swapped_tables={}", on_tmpfs.display());
+    let mut child = swap.waiting_in("unwind_shim_read_file", &scenario)?;
+    child.kill()?;
+    swap.resume()?;
+    ensure_eq!(child.wait()?.signal(), Some(9));
+    let cut = Chain::ending("leaf stalling_disk plugin_call", &[End::Unreadable]);
+    check_all(&instance.trace()?.event_stacks()?, &[cut])
 }
 
 fn others_go_on_while_one_waits_for_swap() -> Outcome {
