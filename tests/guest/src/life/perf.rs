@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 //! Limits, CPUs and tasks that concern perf alone.
 
+use std::io::Write;
+
+use rustix::process::Pid;
 use rustix::thread::{sched_setaffinity, CpuSet};
-use ustack_ktap::{ensure, ensure_eq, fail, skip, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, fail, skip, Context, Outcome, Test};
+use ustack_selftest::api::script::eventually;
 use ustack_selftest::chain::{describe, Chain};
 use ustack_selftest::perf::{tracepoint_attribute, Record, Ring, RingRecord};
 use ustack_selftest::tracefs::Event;
@@ -18,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         test!("life", sample_max_stack_after_delivery).rust_only(),
         test!("life", migration_under_stock_perf),
         test!("life", migration_out_of_the_only_ring).fails_on_c(),
+        test!("life", migration_after_lost_records).rust_only(),
         test!("life", io_uring_worker),
     ]
 }
@@ -47,9 +52,13 @@ fn sample_max_stack_after_delivery() -> Outcome {
 }
 
 fn move_to(cpu: usize) -> Outcome {
+    move_task(None, cpu)
+}
+
+fn move_task(task: Option<Pid>, cpu: usize) -> Outcome {
     let mut only = CpuSet::new();
     only.set(cpu);
-    if sched_setaffinity(None, &only).is_err() {
+    if sched_setaffinity(task, &only).is_err() {
         skip!("no CPU {cpu}");
     }
     Ok(())
@@ -101,6 +110,45 @@ fn migration_out_of_the_only_ring() -> Outcome {
             records => fail!("expected a sample and its stack, got {records:x?}"),
         }
     }
+    Ok(())
+}
+
+/// The stack is written in an interrupt of some other task, which the ring must not learn of.
+fn migration_after_lost_records() -> Outcome {
+    const MORE_THAN_FIT: usize = 15_000;
+    move_to(1)?;
+    move_to(0)?;
+    let me = rustix::thread::gettid();
+    let mut ring = Ring::open(tracepoint_attribute("syscalls:sys_enter_read")?, 0, 0)?;
+    let (input, mut output) = std::io::pipe()?;
+    let read = |bytes: &mut [u8]| rustix::io::read(&input, bytes);
+    (0..MORE_THAN_FIT).try_for_each(|_| read(&mut []).map(drop))?;
+
+    // The sample is lost, but there is room for its stack.
+    let mover = std::thread::spawn(move || {
+        let place = format!("/proc/{}/wchan", me.as_raw_nonzero());
+        let sleeps = || Ok(std::fs::read_to_string(&place)?.contains("pipe_read"));
+        ensure!(eventually(sleeps)?, "the read does not block");
+        ring.drain()?;
+        move_task(Some(me), 1)?;
+        output.write_all(b"x")?;
+        Ok(ring)
+    });
+    read(&mut [0])?;
+    let mut ring = mover.join().ok().context("the other thread")??;
+    move_to(0)?;
+    read(&mut [])?;
+
+    let records = ring.drain()?;
+    let own = |tid: &u32| *tid as i32 == me.as_raw_nonzero().get();
+    ensure!(
+        matches!(
+            records.as_slice(),
+            [RingRecord::Deferred { tid: walked, .. }, RingRecord::Lost { tid, records: 1.. }, ..]
+                if own(walked) && own(tid)
+        ),
+        "expected a stack and then the loss, both of {me:?}, got {records:x?}"
+    );
     Ok(())
 }
 

@@ -45,6 +45,7 @@ pub fn tracepoint_attribute(name: &str) -> Outcome<perf_event_attr> {
 pub enum RingRecord {
     /// A sample has a cookie, or its frames inline, or neither.
     Sample {
+        pid: u32,
         tid: u32,
         cookie: Option<u64>,
         frames: Vec<u64>,
@@ -56,7 +57,7 @@ pub enum RingRecord {
         frames: Vec<u64>,
     },
     /// The ring was full.
-    Lost { records: u64 },
+    Lost { tid: u32, records: u64 },
 }
 
 /// An open event with a ring of 1 MiB.
@@ -163,6 +164,7 @@ fn decode(kind: u32, body: &[u64]) -> Outcome<Option<RingRecord>> {
     Ok(Some(match (kind, body) {
         (abi::PERF_RECORD_SAMPLE, [ids, _, .., abi::PERF_CONTEXT_USER_DEFERRED, cookie]) => {
             RingRecord::Sample {
+                pid: *ids as u32,
                 tid: tid_of(ids),
                 cookie: Some(*cookie),
                 frames: Vec::new(),
@@ -173,6 +175,7 @@ fn decode(kind: u32, body: &[u64]) -> Outcome<Option<RingRecord>> {
                 .iter()
                 .skip_while(|&&entry| entry != abi::PERF_CONTEXT_USER);
             RingRecord::Sample {
+                pid: *ids as u32,
                 tid: tid_of(ids),
                 cookie: None,
                 frames: user.skip(1).copied().collect(),
@@ -186,7 +189,10 @@ fn decode(kind: u32, body: &[u64]) -> Outcome<Option<RingRecord>> {
                 frames: frames.to_vec(),
             }
         }
-        (abi::PERF_RECORD_LOST, [_, records, ..]) => RingRecord::Lost { records: *records },
+        (abi::PERF_RECORD_LOST, [_, records, ids]) => RingRecord::Lost {
+            tid: tid_of(ids),
+            records: *records,
+        },
         _ => return Ok(None),
     }))
 }
