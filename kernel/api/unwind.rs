@@ -124,7 +124,8 @@ pub fn with_current_stack<R>(read: impl FnOnce(&Stack<'_>) -> R) -> Result<R> {
 pub trait Tracer: Send + Sync + 'static {
     /// Called in the task, once for each kernel entry in which the tracer made a request.
     ///
-    /// May sleep, but dropping any [`Registration`] waits for it, so it must not drop one.
+    /// May sleep, but dropping any [`Registration`] waits for it, so it must not drop one. In
+    /// `execve` it can run under `cred_guard_mutex` and `exec_update_lock`, and must take neither.
     fn stack_ready(&self, stack: &Stack<'_>, cookie: Cookie);
 }
 
@@ -134,7 +135,8 @@ struct Registered<T> {
 }
 
 /// A registered [`Tracer`], which it dereferences to. Once it is dropped, which may sleep, no call
-/// is running or will run.
+/// is running or will run. A module must drop its registrations, not leak them, before it is
+/// unloaded.
 ///
 /// # Invariants
 ///

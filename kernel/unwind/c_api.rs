@@ -15,7 +15,7 @@ use crate::portable::{
     registry::{Refusal, Slot, MAX_TRACERS},
     word::Word,
 };
-use kernel::{bindings, prelude::*};
+use kernel::{bindings, prelude::*, task::might_sleep};
 
 const _: () = {
     assert!(entry::PENDING == bindings::UNWIND_PENDING as u64);
@@ -155,6 +155,8 @@ extern "C" fn unwind_deferred_task_exit(_current: *mut bindings::task_struct) {
 /// `trace` must be valid for writes.
 #[export]
 unsafe extern "C" fn unwind_user_faultable(trace: *mut bindings::unwind_stacktrace) -> c_int {
+    // A walk with warm caches does not sleep, and would hide an atomic caller.
+    might_sleep();
     let Some(task) = Current::get() else {
         return EINVAL.to_errno();
     };
@@ -207,6 +209,7 @@ unsafe extern "C" fn unwind_user(
     trace: *mut bindings::unwind_stacktrace,
     max_entries: c_uint,
 ) -> c_int {
+    might_sleep();
     // SAFETY: Guaranteed by the caller.
     let trace = unsafe { &mut *trace };
     trace.nr = 0;
