@@ -114,6 +114,23 @@ static FRAME void evicted_tables(const char *path)
 	plugin.call(evicting);
 }
 
+static FRAME void stalling_disk(void)
+{
+	int stall = open("/sys/module/ustack_disk/parameters/stall", O_WRONLY);
+
+	evict_plugin();
+	check(write(stall, "1", 1) == 1, "stalling the disk");
+	leaf();
+}
+
+/* The plugin must be on a tmpfs, and swap on /dev/ustack_disk. */
+static FRAME void stalled_swapped_tables(const char *path)
+{
+	plugin_path = path;
+	plugin = load_plugin(path);
+	plugin.call(stalling_disk);
+}
+
 /* The test's FUSE server, mounted on ./fuse, acts on these names. */
 static void tell_server(const char *path)
 {
@@ -197,20 +214,61 @@ static FRAME void unmapped_stack(const char *unused)
 	mark_on_stack((void *)PAGE);
 }
 
-/* Fails the nth allocation from the mark on, and says whether there were that many. */
-static FRAME void short_of_memory(const char *nth)
+/*
+ * Fails the nth allocation from the mark on and, if @lasting is "1", all after it. Says whether
+ * there were that many.
+ */
+static __always_inline void mark_without_memory(const char *nth, const char *lasting)
 {
-	int control = open("/proc/thread-self/fail-nth", O_RDWR);
+	int count = open("/proc/thread-self/fail-nth", O_RDWR);
+	int rest = open("/proc/thread-self/make-it-fail", O_WRONLY);
 	char left[16] = "";
 
-	/* A page fault would allocate too. */
-	check(!mlockall(MCL_CURRENT), "mlockall");
-	check(direct_syscall(SYS_write, control, (long)nth, strlen(nth)) > 0, "fail-nth");
+	check(rest >= 0, "make-it-fail");
+	check(direct_syscall(SYS_write, count, (long)nth, strlen(nth)) > 0, "fail-nth");
+	direct_syscall(SYS_write, rest, (long)lasting, 1);
 	leaf();
-	direct_syscall(SYS_read, control, (long)left, sizeof(left) - 1);
-	direct_syscall(SYS_write, control, (long)"0", 1);
+	direct_syscall(SYS_read, count, (long)left, sizeof(left) - 1);
+	direct_syscall(SYS_write, rest, (long)"0", 1);
+	direct_syscall(SYS_write, count, (long)"0", 1);
 	if (left[0] == '0')
 		check(write(1, "failed\n", 7) == 7, "write");
+}
+
+/* A page fault would allocate too. */
+static void lock_memory(void)
+{
+	check(!mlockall(MCL_CURRENT), "mlockall");
+}
+
+static FRAME void short_of_memory(const char *nth)
+{
+	lock_memory();
+	mark_without_memory(nth, "0");
+}
+
+static FRAME void out_of_memory(const char *nth)
+{
+	lock_memory();
+	mark_without_memory(nth, "1");
+}
+
+static const char *first_failure;
+
+static FRAME void starving(void)
+{
+	evict_plugin();
+	mark_without_memory(first_failure, "1");
+}
+
+/* The plugin is $PLUGIN. */
+static FRAME void out_of_memory_for_tables(const char *nth)
+{
+	lock_memory();
+	first_failure = nth;
+	plugin_path = getenv("PLUGIN") ?: "";
+	plugin = load_plugin(plugin_path);
+	plugin.call(starving);
 }
 
 int main(int argc, char **argv)
@@ -218,7 +276,9 @@ int main(int argc, char **argv)
 	static const struct scenario list[] = {
 		SCENARIO(swapped_stack), SCENARIO(evicted_tables), SCENARIO(stalled_tables),
 		SCENARIO(stalled_stack), SCENARIO(unserved_frame_pointer),
-		SCENARIO(unserved_tables), SCENARIO(unmapped_stack), SCENARIO(short_of_memory), {}
+		SCENARIO(unserved_tables), SCENARIO(unmapped_stack), SCENARIO(short_of_memory),
+		SCENARIO(out_of_memory), SCENARIO(out_of_memory_for_tables),
+		SCENARIO(stalled_swapped_tables), {}
 	};
 
 	return run_scenarios(argv, list);

@@ -58,6 +58,7 @@ for name in absent life task_work probed; do
 	c_program "$name" "$name.c" frames.S handwritten.S
 	c_program "$name-fp" "$name.c" frames.S handwritten.S "${frame_pointers[@]}"
 done
+c_program absent-no-header absent.c frames.S handwritten.S -Wl,--no-eh-frame-hdr
 
 for name in pure mixed; do
 	program "go-$name" go/go.mod "go/$name"/* mark.h -- \

@@ -5,11 +5,13 @@ use std::collections::HashSet;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use rustix::io::Errno;
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, fail, Context, Outcome, Test};
 
 use super::log::Log;
 use super::script::{Caller, Tracers};
 use super::{counting, in_thread};
+use crate::perf::{tracepoint_attribute, Ring, RingRecord};
+use crate::tracefs::{Event, Instance};
 
 const SYS_EXIT: u32 = 60;
 const SYS_IO_URING_SETUP: i64 = 425;
@@ -17,6 +19,7 @@ const SYS_IO_URING_SETUP: i64 = 425;
 pub(super) fn tests() -> Vec<Test> {
     vec![
         Test::new("api.request_in_nmi", || served("in-nmi", "nmi-request")),
+        Test::new("api.perf_and_ftrace_request_in_nmi", perf_and_ftrace_in_nmi).rust_only(),
         Test::new("api.request_in_irq", || served("in-irq", "irq-request")),
         Test::new("api.request_in_scheduler", || {
             served("in-scheduler", "atomic-request")
@@ -44,6 +47,28 @@ fn served(verb: &str, logged_as: &str) -> Outcome {
     ensure_eq!(log.called(), [0, 1]);
     log.cookie()?;
     Caller::First.check(log.stack()?)
+}
+
+/// Tracer 0 is not registered, so these two are the first to ask.
+fn perf_and_ftrace_in_nmi() -> Outcome {
+    let tracers = Tracers::in_c(0)?;
+    let handled = Event::new("nmi:nmi_handler", "handled == 1");
+    let mut ring = Ring::open(tracepoint_attribute(&handled.name)?, 0, -1)?;
+    ring.filter(&handled.filter)?;
+    let instance = Instance::with_stacks(&[handled])?;
+    counting(&[("unwinds", 1)], || tracers.run("in-nmi 0"))?;
+
+    let records = ring.drain()?;
+    let [RingRecord::Sample { cookie: asked, .. }, RingRecord::Deferred { cookie, frames, .. }] =
+        records.as_slice()
+    else {
+        fail!("expected a sample and its stack, got {records:x?}");
+    };
+    ensure!(frames.starts_with(&Caller::First.frames()), "{frames:x?}");
+    let trace = instance.trace()?;
+    ensure_eq!(trace.event_stacks()?[0].frames.len(), frames.len());
+    ensure_eq!([*asked, trace.events[0].cookie], [Some(*cookie); 2]);
+    Ok(())
 }
 
 /// Tracer 0 requests, and is interrupted by an NMI in which `inner` does.

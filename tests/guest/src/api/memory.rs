@@ -2,8 +2,10 @@
 //! When the unwinder allocates, who pays, and what happens when it cannot.
 
 use std::fs;
+use std::io::Write;
 use std::sync::Barrier;
 
+use rustix::io::Errno;
 use rustix::process::{waitpid, Pid, WaitOptions};
 use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
 
@@ -12,6 +14,7 @@ use super::script::{eventually, Caller, Tracers};
 use super::{in_thread, joined};
 
 const PAGE: u64 = 4096;
+const NO_MEMORY: i64 = -(Errno::NOMEM.raw_os_error() as i64);
 /// Enough for their pages to stand out from the error of a cgroup's batched statistics.
 const THREADS: usize = 512;
 const PROCESSES: usize = 64;
@@ -32,6 +35,10 @@ pub(super) fn tests() -> Vec<Test> {
         Test::new(
             "api.faultable_without_memory_is_enomem",
             faultable_without_memory,
+        ),
+        Test::new(
+            "api.rust_registration_without_memory_is_enomem",
+            registration_without_memory,
         ),
     ]
 }
@@ -186,17 +193,24 @@ fn freed() -> Outcome {
     Ok(())
 }
 
-/// Makes every allocation, sleeping or not, count towards a task's `fail-nth`.
+/// Makes every allocation, sleeping or not, count towards a task's `fail-nth`. In a task with
+/// `make-it-fail`, all later ones fail too.
 pub fn let_any_allocation_fail() -> Outcome {
-    for (file, value) in [
-        ("failslab/ignore-gfp-wait", "N"),
-        ("failslab/verbose", "0"),
-        ("fail_page_alloc/ignore-gfp-wait", "N"),
-        ("fail_page_alloc/ignore-gfp-highmem", "N"),
-        ("fail_page_alloc/min-order", "0"),
-        ("fail_page_alloc/verbose", "0"),
-    ] {
-        fs::write(format!("/sys/kernel/debug/{file}"), value).context(file)?;
+    let set =
+        |file: &str, value| fs::write(format!("/sys/kernel/debug/{file}"), value).context(file);
+    set("fail_page_alloc/ignore-gfp-highmem", "N")?;
+    set("fail_page_alloc/min-order", "0")?;
+    for allocator in ["failslab", "fail_page_alloc"] {
+        // The filter before the probability, or every task would fail.
+        for (file, value) in [
+            ("ignore-gfp-wait", "N"),
+            ("verbose", "0"),
+            ("task-filter", "Y"),
+            ("times", "-1"),
+            ("probability", "100"),
+        ] {
+            set(&format!("{allocator}/{file}"), value)?;
+        }
     }
     Ok(())
 }
@@ -241,10 +255,25 @@ fn empty_stack_once() -> Outcome {
 fn faultable_without_memory() -> Outcome {
     let_any_allocation_fail()?;
     let tracers = Tracers::in_c(0)?;
-    let no_memory = -i64::from(rustix::io::Errno::NOMEM.raw_os_error());
     ensure_eq!(
         tracers.entry("fail 0 1; faultable")?.results("faultable"),
-        [no_memory]
+        [NO_MEMORY]
     );
     Caller::First.check(tracers.entry("faultable")?.stack()?)
+}
+
+fn registration_without_memory() -> Outcome {
+    let_any_allocation_fail()?;
+    let tracers = Tracers::in_rust(0)?;
+    let mut fail_nth = fs::File::create("/proc/thread-self/fail-nth")?;
+    let mut results = Vec::new();
+    // The module's own allocations come first, and fail the write.
+    for nth in 1..=8 {
+        fail_nth.write_all(nth.to_string().as_bytes())?;
+        let _ = tracers.run("register 0");
+        fail_nth.write_all(b"0")?;
+        results.extend(tracers.entry("cancel 0")?.results("register"));
+    }
+    ensure!(results.contains(&NO_MEMORY), "results {results:?}");
+    Caller::First.check(tracers.entry("register 0; request 0")?.stack()?)
 }

@@ -7,6 +7,7 @@ mod damaged;
 mod files;
 mod frame_pointers;
 mod methods;
+mod no_memory;
 mod stalled_swap;
 mod stepping;
 
@@ -20,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         frame_pointers::tests(),
         methods::tests(),
         absent::tests(),
+        no_memory::tests(),
         stalled_swap::tests(),
         damaged::tests(),
     ];
