@@ -12,6 +12,10 @@
 
 /* The stack may stop early, but what there is must be true. */
 #define CHECKED_MAY_BE_CUT	1
+/* The next system call is made from the same function, and is checked too. */
+#define CHECKED_NEXT_CALL_TOO	2
+/* Once an allocation has failed, all do until the answer. */
+#define CHECKED_KEEP_FAILING	4
 /* The bits from here up are n: fail the nth allocation between the request and its answer. */
 #define CHECKED_FAIL_SHIFT	8
 

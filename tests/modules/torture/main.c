@@ -130,6 +130,7 @@ static const char *const names[COUNTERS] = {
 	[N_EMPTY] = "empty",
 	[N_CHECKED_WHOLE] = "checked_whole",
 	[N_CHECKED_CUT] = "checked_cut",
+	[N_CHECKED_SWAPPED] = "checked_swapped",
 	[N_FAILED_ALLOCATIONS] = "failed_allocations",
 	[N_UNTRACKED] = "untracked",
 	[N_FAULTS] = "faults",

@@ -22,10 +22,11 @@ static bool replaces_registers(long syscall)
 }
 
 /* Returns what was left of the last count. */
-static unsigned int fail_allocation(unsigned int nth)
+static unsigned int fail_allocation(unsigned int nth, bool keep_failing)
 {
 #ifdef CONFIG_FAULT_INJECTION
 	swap(current->fail_nth, nth);
+	current->make_it_fail = keep_failing;
 #endif
 	return nth;
 }
@@ -47,8 +48,12 @@ void expect_stack(struct ledger *ledger, struct pt_regs *regs, long syscall, u64
 
 	ledger->syscall = cookie;
 	ledger->syscall_ip = replaces_registers(syscall) ? 0 : regs->ip;
-	if (syscall != CHECKED_CALL)
+	if (syscall != CHECKED_CALL) {
+		if (ledger->flags & CHECKED_NEXT_CALL_TOO)
+			ledger->checked = cookie;
+		ledger->flags &= ~CHECKED_NEXT_CALL_TOO;
 		return;
+	}
 	syscall_get_arguments(current, regs, arguments);
 	ledger->count = umin(arguments[1], CHECKED_MAX_CALLERS);
 	ledger->flags = arguments[2];
@@ -56,20 +61,24 @@ void expect_stack(struct ledger *ledger, struct pt_regs *regs, long syscall, u64
 			   ledger->count * sizeof(*ledger->callers)))
 		return;
 	ledger->checked = cookie;
-	fail_allocation(ledger->flags >> CHECKED_FAIL_SHIFT);
+	ledger->major_faults = current->maj_flt;
+	fail_allocation(ledger->flags >> CHECKED_FAIL_SHIFT, ledger->flags & CHECKED_KEEP_FAILING);
 }
 
 /* Then a walk does not wait for pages. */
 static bool is_dying(void)
 {
 	return fatal_signal_pending(current) || current->flags & PF_EXITING ||
-	       READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT;
+	       READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT ||
+	       READ_ONCE(current->signal->group_exec_task);
 }
 
 static void check_callers(struct ledger *ledger, const struct unwind_stacktrace *trace)
 {
-	if (ledger->flags >> CHECKED_FAIL_SHIFT && !fail_allocation(0))
+	if (ledger->flags >> CHECKED_FAIL_SHIFT && !fail_allocation(0, false))
 		count(N_FAILED_ALLOCATIONS);
+	if (current->maj_flt != ledger->major_faults)
+		count(N_CHECKED_SWAPPED);
 	for (unsigned int i = 0; i < ledger->count && i + 1 < trace->nr; i++) {
 		if (trace->entries[i + 1] != ledger->callers[i]) {
 			fault(current, "caller %u is %lx, not %llx", i, trace->entries[i + 1],

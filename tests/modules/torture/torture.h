@@ -44,6 +44,7 @@ struct ledger {
 	/* The last checked call. */
 	u64 checked;
 	unsigned long flags;
+	unsigned long major_faults;
 	unsigned int count;
 	u64 callers[CHECKED_MAX_CALLERS];
 };
@@ -65,6 +66,7 @@ enum counter {
 	N_EMPTY,
 	N_CHECKED_WHOLE,
 	N_CHECKED_CUT,
+	N_CHECKED_SWAPPED,
 	N_FAILED_ALLOCATIONS,
 	N_UNTRACKED,
 	N_FAULTS,

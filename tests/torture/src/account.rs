@@ -11,7 +11,7 @@ use ustack_selftest::api::module::Module;
 pub const RENEWED_TRACERS: std::ops::Range<u32> = 1..16;
 
 /// A run in which one of these is zero did not test what it claims.
-const MUST_HAPPEN: [&str; 13] = [
+const MUST_HAPPEN: [&str; 14] = [
     "repeated",
     "refused",
     "cancelled",
@@ -24,6 +24,7 @@ const MUST_HAPPEN: [&str; 13] = [
     "cancels",
     "empty",
     "checked_whole",
+    "checked_swapped",
     "failed_allocations",
 ];
 

@@ -10,7 +10,9 @@ use ustack_selftest::{api, programs, sysctl};
 
 use crate::account::Account;
 
-const CGROUP: &str = "/sys/fs/cgroup/cramped";
+const CGROUPS: &str = "/sys/fs/cgroup";
+/// The scenarios that run in a small cgroup of their own name, and its limit of swap.
+const SMALL_CGROUPS: [(&str, &str); 2] = [("cramped", "max"), ("starved", "0")];
 const CRAMPED_BYTES: u32 = 2 << 20;
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 /// kmemleak does not report an object that is younger.
@@ -25,21 +27,26 @@ pub fn prepare_for_stress() -> Outcome {
     api::let_any_allocation_fail()?;
     sysctl::write("vm.unprivileged_userfaultfd", "1")?;
     sysctl::write("vm.oom_dump_tasks", "0")?;
-    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory")?;
-    fs::create_dir(CGROUP)?;
-    Ok(fs::write(
-        format!("{CGROUP}/memory.max"),
-        CRAMPED_BYTES.to_string(),
-    )?)
+    fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "+memory")?;
+    for (name, swap) in SMALL_CGROUPS {
+        let cgroup = Path::new(CGROUPS).join(name);
+        fs::create_dir(&cgroup)?;
+        fs::write(cgroup.join("memory.max"), CRAMPED_BYTES.to_string())?;
+        fs::write(cgroup.join("memory.swap.max"), swap)?;
+    }
+    Ok(())
 }
 
-/// Moves a process into the small cgroup. Without swap, one that grows there is killed.
-pub fn cramp(pid: u32, swap: bool) -> Outcome {
+pub fn has_small_cgroup(scenario: &str) -> bool {
+    SMALL_CGROUPS.iter().any(|(name, _)| *name == scenario)
+}
+
+pub fn cramp(pid: u32, scenario: &str) -> Outcome {
     fs::write(
-        format!("{CGROUP}/memory.swap.max"),
-        if swap { "max" } else { "0" },
-    )?;
-    fs::write(format!("{CGROUP}/cgroup.procs"), pid.to_string()).context("joining the cgroup")
+        format!("{CGROUPS}/{scenario}/cgroup.procs"),
+        pid.to_string(),
+    )
+    .context("joining the cgroup")
 }
 
 pub fn drop_caches() -> Outcome {
@@ -50,12 +57,28 @@ pub fn drop_caches() -> Outcome {
 pub fn check_pressure() -> Outcome {
     let read = |path: &str| Account::parse(&fs::read_to_string(path)?);
     let swapped_in = read("/proc/vmstat")?.get("pswpin")?;
-    let at_limit = read(&format!("{CGROUP}/memory.events"))?.get("max")?;
-    println!("{swapped_in} pages swapped in; the cgroup hit its limit {at_limit} times");
+    println!("{swapped_in} pages swapped in");
+    ensure!(swapped_in > 0, "swap was not used");
+    for (name, _) in SMALL_CGROUPS {
+        let at_limit = read(&format!("{CGROUPS}/{name}/memory.events"))?.get("max")?;
+        println!("the cgroup {name} hit its limit {at_limit} times");
+        ensure!(at_limit > 0, "there was no memory pressure");
+    }
+    Ok(())
+}
+
+/// When its tables fill up, lockdep turns itself off with a message that the console hides.
+pub fn check_lockdep_is_on() -> Outcome {
+    let Ok(statistics) = fs::read_to_string("/proc/lockdep_stats") else {
+        println!("lockdep: not in this kernel");
+        return Ok(());
+    };
+    let is_on = |line: &str| line.split_whitespace().eq(["debug_locks:", "1"]);
     ensure!(
-        swapped_in > 0 && at_limit > 0,
-        "there was no memory pressure"
+        statistics.lines().any(is_on),
+        "lockdep is off:\n{statistics}"
     );
+    println!("lockdep: on throughout");
     Ok(())
 }
 

@@ -17,6 +17,8 @@ use crate::{machine, victims::Victims};
 pub const CPUS: i32 = 4;
 /// How long a slow machine may go on, to do everything once and to make enough requests.
 const OVERTIME: Duration = Duration::from_secs(900);
+/// The forged stacks and tables must bring about each of these.
+const ENDS_TO_SEE: [End; 3] = [End::NoRule, End::BadTable, End::Unreadable];
 const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Plan {
@@ -76,8 +78,9 @@ fn lanes<'a>(plan: &'a Plan, requester: &'a Requester, victims: &'a Victims) -> 
     };
     let mut lanes = vec![
         Lane::new("perf", tracers::perf),
+        Lane::new("perf in NMIs", tracers::perf_in_nmis),
         Lane::new("ftrace", tracers::ftrace),
-        Lane::new("ftrace", tracers::ftrace),
+        Lane::new("ftrace in NMIs", tracers::ftrace_in_nmis),
         Lane::new("C module", tracers::module_in_c),
         Lane::new("Rust module", tracers::module_in_rust),
         cancelling(0),
@@ -98,7 +101,7 @@ fn lanes<'a>(plan: &'a Plan, requester: &'a Requester, victims: &'a Victims) -> 
 
 /// Returns once the time is up and nothing is left to do.
 fn supervise(plan: &Plan, requester: &Requester, victims: &Victims, lanes: &[Lane]) -> Outcome {
-    let start = Instant::now();
+    let (start, before) = (Instant::now(), Stats::read()?);
     let mut next_report = PROGRESS_EVERY;
     loop {
         std::thread::sleep(Duration::from_secs(1));
@@ -109,10 +112,15 @@ fn supervise(plan: &Plan, requester: &Requester, victims: &Victims, lanes: &[Lan
         let idle_lane = lanes
             .iter()
             .find(|lane| lane.achieved.load(Ordering::Relaxed) == 0);
+        let walks = before.growth()?;
+        let unseen_end = ENDS_TO_SEE
+            .into_iter()
+            .find(|end| !walks.ended(*end).is_ok_and(|count| count > 0));
         let awaited = (!victims.all_have_run())
             .then_some("every scenario")
             .or(idle_lane.map(|lane| lane.name))
             .or(account.missing())
+            .or(unseen_end.map(End::name))
             .or((requests < plan.requests).then_some("enough requests"));
         let elapsed = start.elapsed();
         let awaited = match awaited {
@@ -195,6 +203,7 @@ pub fn run(plan: &Plan) -> Outcome {
     ensure_eq!(after.growth()?.get("unwinds")?, 0, "walks with no tracer");
     drop(victims);
     machine::check_for_leaks(stopped.elapsed())?;
+    machine::check_lockdep_is_on()?;
     println!(
         "PASSED in {} s with seed {}",
         start.elapsed().as_secs(),

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 //! The tracers that come and go. Each function is one life of one, and returns the stacks it got.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::time::Duration;
@@ -9,7 +9,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use ustack_ktap::{ensure, Outcome};
 use ustack_selftest::api::module::Module;
-use ustack_selftest::perf::{deferring_attribute, tracepoint_attribute, Ring, RingRecord};
+use ustack_selftest::perf::{
+    deferring_attribute, tracepoint_attribute, Attribute, Ring, RingRecord,
+};
 use ustack_selftest::tracefs::{Event, Instance};
 
 use crate::{stress::CPUS, victims::forking};
@@ -18,6 +20,9 @@ use crate::{stress::CPUS, victims::forking};
 const CHECKED_CALL: u32 = 4243;
 const PERF_TYPE_SOFTWARE: u32 = 1;
 const PERF_COUNT_SW_CPU_CLOCK: u64 = 0;
+
+/// Fires in the NMIs that the module sends.
+const IN_NMI: &str = "nmi:nmi_handler";
 
 pub fn pause(random: &mut Rng, most_milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(random.u64(..most_milliseconds)));
@@ -36,29 +41,71 @@ pub fn perf(random: &mut Rng) -> Outcome<u64> {
         deferring_attribute(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK, period),
         tracepoint_attribute(tracepoints[random.usize(..tracepoints.len())])?,
     ];
-    let rings = attributes.map(|attribute| Ring::open(attribute, -1, cpu));
-    pause(random, 6000);
-    let mut stacks = 0;
-    for ring in rings {
-        let mut cookies = HashSet::new();
-        for record in ring?.drain()? {
-            if let RingRecord::Deferred { cookie, .. } = record {
-                ensure!(cookies.insert(cookie), "perf got two stacks for {cookie:x}");
-            }
-        }
-        stacks += cookies.len() as u64;
-    }
-    Ok(stacks)
+    sample(random, cpu, &attributes)
 }
 
-/// An instance that is removed with the option on, or just after it was turned off.
+pub fn perf_in_nmis(random: &mut Rng) -> Outcome<u64> {
+    let cpu = random.i32(0..CPUS);
+    sample(random, cpu, &[tracepoint_attribute(IN_NMI)?])
+}
+
+fn sample(random: &mut Rng, cpu: i32, attributes: &[Attribute]) -> Outcome<u64> {
+    let rings = attributes.iter().map(|it| Ring::open(*it, -1, cpu));
+    let rings = rings.collect::<Outcome<Vec<_>>>()?;
+    pause(random, 6000);
+    let stacks = |mut ring: Ring| answers(ring.drain()?);
+    rings.into_iter().map(stacks).sum()
+}
+
+/// Counts the stacks that answer a sample. Each must be the only one, and be of the same task.
+fn answers(records: Vec<RingRecord>) -> Outcome<u64> {
+    let (mut askers, mut seen, mut answers) = (HashMap::new(), HashSet::new(), 0);
+    for record in records {
+        match record {
+            RingRecord::Sample {
+                pid,
+                tid,
+                cookie: Some(cookie),
+                ..
+            } => {
+                ensure!(!seen.contains(&cookie), "a sample after stack {cookie:x}");
+                // A thread that execs takes its process's id.
+                askers.insert(cookie, [tid, pid]);
+            }
+            RingRecord::Deferred { tid, cookie, .. } => {
+                ensure!(seen.insert(cookie), "perf got two stacks for {cookie:x}");
+                if let Some(asker) = askers.get(&cookie) {
+                    ensure!(asker.contains(&tid), "{asker:?} got the stack of {tid}");
+                    answers += 1;
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(answers)
+}
+
 pub fn ftrace(random: &mut Rng) -> Outcome<u64> {
     let events = [
         Event::entering(CHECKED_CALL),
         Event::new("sched:sched_switch", "prev_comm ~ \"victim*\""),
         Event::new("sched:sched_process_exit", ""),
         Event::new("sched:sched_process_exec", ""),
+        // The module's timer, which leaves a slow machine time for other things.
+        Event::new(
+            "timer:hrtimer_expire_entry",
+            "function.function == on_timer",
+        ),
     ];
+    trace(random, &events)
+}
+
+pub fn ftrace_in_nmis(random: &mut Rng) -> Outcome<u64> {
+    trace(random, &[Event::new(IN_NMI, "handled == 1")])
+}
+
+/// An instance that is removed with the option on, or just after it was turned off.
+fn trace(random: &mut Rng, events: &[Event]) -> Outcome<u64> {
     let instance = Instance::new()?;
     // Reading a large buffer would take most of the run.
     instance.write("buffer_size_kb", "16")?;

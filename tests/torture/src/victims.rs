@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ const FUSE_FILE: &str = "library-88.so";
 const TIME_TO_END: Duration = Duration::from_secs(300);
 
 /// A build of the victim and one of its scenarios, or a real program.
-const SCENARIOS: [(&str, &str); 21] = [
+const SCENARIOS: [(&str, &str); 22] = [
     ("victim", "mappings"),
     ("victim", "processes"),
     ("victim-static", "failing"),
@@ -42,6 +42,7 @@ const SCENARIOS: [(&str, &str); 21] = [
     ("victim", "blocked"),
     ("victim", "fuse"),
     ("victim", "calls"),
+    ("victim", "starved"),
     ("victim", "failing"),
     ("victim-32", "signals"),
     ("victim-32", "threads"),
@@ -61,6 +62,17 @@ struct Run {
     program: &'static str,
     scenario: &'static str,
     seed: u32,
+}
+
+impl Run {
+    /// Killed, or refused a thread.
+    fn lacked_memory(self, status: ExitStatus) -> bool {
+        machine::has_small_cgroup(self.scenario) && (was_killed(status) || status.code() == Some(1))
+    }
+}
+
+fn was_killed(status: ExitStatus) -> bool {
+    status.signal() == Some(Signal::KILL.as_raw())
 }
 
 pub struct Victims {
@@ -108,7 +120,7 @@ impl Victims {
         let result = if scenario == "blocked" || !first_pass && random.u8(..4) == 0 {
             self.kill_midway(run, &mut random).map(|()| None)
         } else {
-            self.run_to_end(run, first_pass || random.bool())
+            self.run_to_end(run)
         };
         if let Some(output) = result.context(format_args!("{run:?}"))? {
             self.results
@@ -142,27 +154,23 @@ impl Victims {
         }
         command.env("STALLED_FILE", Path::new(FUSE_MOUNT).join(FUSE_FILE));
         command.uid(NOBODY).gid(NOBODY).process_group(0);
-        let _alone = forking();
-        Ok(command.stdout(Stdio::piped()).spawn()?)
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let alone = forking();
+        let mut child = command.spawn()?;
+        drop(alone);
+        if machine::has_small_cgroup(run.scenario) {
+            machine::cramp(child.id(), run.scenario)?;
+        }
+        child.stdin = None;
+        Ok(child)
     }
 
-    /// `None` if it was in the small cgroup and ran out of memory.
-    fn run_to_end(&self, run: Run, swap: bool) -> Outcome<Option<String>> {
+    /// `None` if it was in a small cgroup and ran out of memory.
+    fn run_to_end(&self, run: Run) -> Outcome<Option<String>> {
         let child = self.start(run)?;
-        let cramped = run.scenario == "cramped";
-        if cramped {
-            machine::cramp(child.id(), swap)?;
-        }
         ensure!(ends_in_time(&child)?, "it hangs");
         let output = child.wait_with_output()?;
-        if cramped && !output.status.success() {
-            // Killed, or refused a thread.
-            let no_memory = output.status.signal() == Some(Signal::KILL.as_raw());
-            ensure!(
-                no_memory || output.status.code() == Some(1),
-                "{}",
-                output.status
-            );
+        if run.lacked_memory(output.status) {
             return Ok(None);
         }
         ensure!(output.status.success(), "{}", output.status);
@@ -181,8 +189,11 @@ impl Victims {
         kill_process_group(Pid::from_child(&child), Signal::KILL)?;
         ensure!(ends_in_time(&child)?, "it cannot be killed");
         let status = child.wait()?;
-        let killed = status.signal() == Some(Signal::KILL.as_raw());
-        ensure!(killed || status.success(), "{status}");
+        let killed = was_killed(status);
+        ensure!(
+            killed || status.success() || run.lacked_memory(status),
+            "{status}"
+        );
         self.killed.fetch_add(killed.into(), Ordering::Relaxed);
         Ok(())
     }
@@ -196,10 +207,7 @@ impl Victims {
             if *turn >= SCENARIOS.len() && Instant::now() > end {
                 break;
             }
-            if let Some(untraced) = self
-                .run_to_end(*run, true)
-                .context(format_args!("{run:?}"))?
-            {
+            if let Some(untraced) = self.run_to_end(*run).context(format_args!("{run:?}"))? {
                 ensure!(!untraced.is_empty(), "{run:?} printed nothing");
                 ensure_eq!(*traced, untraced, "traced, {run:?}");
                 compared += 1;

@@ -42,13 +42,22 @@ static FRAME void realigned_link(struct chain *chain)
 	pass_on(chain, frame, sizeof(frame));
 }
 
+/* The chain itself lies above all links. */
+static __always_inline void page_out_links(struct chain *chain)
+{
+	char *low = (char *)page_of(__builtin_dwarf_cfa()) + 2 * PAGE, *high = page_of(chain);
+
+	check(!direct_syscall(SYS_madvise, (long)low, low < high ? high - low : 0, MADV_PAGEOUT),
+	      "madvise");
+}
+
 static FRAME void last_link(struct chain *chain)
 {
 	note_caller(chain);
-	if (chain->prepare)
-		chain->prepare(chain);
 	chain->sum += direct_syscall(CHECKED_CALL, (long)&chain->callers[chain->first],
 				     CHECKED_MAX_CALLERS - chain->first, chain->flags);
+	if (chain->flags & CHECKED_NEXT_CALL_TOO)
+		page_out_links(chain);
 }
 
 static link_function *choose(struct chain *chain)

@@ -22,6 +22,7 @@ static const struct {
 	{ "swapped", swapped },
 	{ "failing", failing },
 	{ "cramped", cramped },
+	{ "starved", cramped },
 #ifdef __x86_64__
 	/* These make system calls on forged stacks. */
 	{ "mutated", mutated },

@@ -45,7 +45,8 @@ static uint64_t disturb_resident(uint64_t seed)
 uint64_t libraries(uint64_t seed)
 {
 	struct job caller = { call_resident, seed }, disturber = { disturb_resident, seed };
-	uint64_t sum = 0;
+	link_function *previous = NULL;
+	uint64_t sum = 0, reuses = 0;
 	void *handle;
 
 	resident = load("library-sframe.so", &handle);
@@ -56,22 +57,19 @@ uint64_t libraries(uint64_t seed)
 
 		sum += run_chains((struct chain) { .seed = next(&seed), .detour = link }, 4);
 		dlclose(handle);
+		reuses += link == previous;
+		previous = link;
 	}
+	check(reuses, "the two builds never had one address");
 	loading_done = 1;
 	return sum + finish_job(&caller) + finish_job(&disturber);
 }
 
-static void page_out_links(const void *top)
-{
-	char *low = (char *)page_of(__builtin_frame_address(0)) + 2 * PAGE, *high = page_of(top);
-
-	if (low < high)
-		check(!madvise(low, high - low, MADV_PAGEOUT), "madvise");
-}
-
 uint64_t swapped(uint64_t seed)
 {
-	return run_chains((struct chain) { .seed = seed, .prepare = page_out_links }, scaled(20));
+	struct chain model = { .seed = seed, .flags = CHECKED_NEXT_CALL_TOO };
+
+	return run_chains(model, scaled(20));
 }
 
 uint64_t failing(uint64_t seed)
@@ -86,6 +84,8 @@ uint64_t failing(uint64_t seed)
 		};
 		pid_t child;
 
+		if (below(&seed, 2))
+			chain.flags |= CHECKED_KEEP_FAILING;
 		check(!posix_fadvise(own_file, 0, 0, POSIX_FADV_DONTNEED), "posix_fadvise");
 		/* Not libc's fork(), whose system calls in the child would take the first walk. */
 		child = direct_syscall(SYS_fork, 0, 0, 0);
@@ -111,6 +111,8 @@ uint64_t cramped(uint64_t seed)
 	const size_t bytes = 128 * PAGE;
 	uint64_t sum = 0;
 
+	/* The input ends once the process is in the cgroup. */
+	check(!read(STDIN_FILENO, &sum, 1), "read");
 	for (int round = 0; round < 8; round++) {
 		memset(map(bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, -1), 1, bytes);
 		sum += in_threads(calls_that_may_be_cut, next(&seed), 2);

@@ -2,6 +2,7 @@
 /* Stacks and tables behind a server that never answers. A walk that asks it never ends. */
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 
 #include "forged.h"
@@ -72,11 +73,16 @@ static uint64_t block(uint64_t in_kernel)
 uint64_t blocked(uint64_t seed)
 {
 	struct job jobs[] = { { block, 0 }, { block, 1 } };
+	struct pollfd faults = { .events = POLLIN };
+	struct uffd_msg message;
 
 	unserved = map(PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, -1);
-	leave_unserved(unserved, PAGE);
-	for (size_t i = 0; i < COUNT(jobs); i++)
+	faults.fd = leave_unserved(unserved, PAGE);
+	for (size_t i = 0; i < COUNT(jobs); i++) {
 		start_job(&jobs[i]);
+		while (read(faults.fd, &message, sizeof(message)) < 0)
+			poll(&faults, 1, -1);
+	}
 	check(write(STDOUT_FILENO, "ready\n", 6) == 6, "write");
 	for (;;) {
 		syscall_on(unserved, unserved);

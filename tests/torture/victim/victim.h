@@ -33,12 +33,10 @@ typedef void link_function(struct chain *chain);
 
 struct chain {
 	uint64_t seed;
-	/* CHECKED_* */
+	/* CHECKED_*. The next call, if it is checked too, pages out the links' frames. */
 	unsigned long flags;
 	/* If set, every third link or so. */
 	link_function *detour;
-	/* If set, called before the checked call, with an address above all links. */
-	void (*prepare)(const void *top);
 
 	link_function *(*choose)(struct chain *chain);
 	unsigned int links_left;

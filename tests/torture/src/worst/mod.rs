@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 
-use rustix::fs::{memfd_create, MemfdFlags};
+use rustix::fs::{fadvise, memfd_create, MemfdFlags};
 use rustix::mm::{madvise, mmap, munmap, Advice, MapFlags, ProtFlags};
 use ustack_ktap::{ensure, ensure_eq, Context, Outcome};
 use ustack_selftest::api::script::Tracers;
@@ -202,6 +202,23 @@ fn spend_the_walk_budget(meter: &mut Meter) -> Outcome {
     )
 }
 
+/// A copy in the working directory that is not in the page cache.
+fn uncached(name: &str, mut file: &File) -> Outcome<File> {
+    std::io::copy(&mut file, &mut File::create(name)?).context(name)?;
+    let copy = File::open(name)?;
+    copy.sync_all()?;
+    fadvise(&copy, 0, None, rustix::fs::Advice::DontNeed)?;
+    Ok(copy)
+}
+
+/// The file system's frames come on top of the unwinder's deepest.
+fn read_from_deep_within(meter: &mut Meter) -> Outcome {
+    let stack = Stack::new()?.frame(&uncached("index", &tables::shuffled_functions()?)?)?;
+    meter.forged("uncached: shuffled functions", &stack, End::Outermost)?;
+    let stack = Stack::new()?.frame(&uncached("program", &tables::endless_program()?)?)?;
+    meter.forged("uncached: endless CFI program", &stack, End::Budget)
+}
+
 fn spend_both(meter: &mut Meter) -> Outcome {
     let (index, headers) = (
         tables::long_numbers_across_pages()?,
@@ -234,6 +251,7 @@ pub fn run() -> Outcome {
     ordinary_walks(&mut meter)?;
     spend_the_index_budget(&mut meter)?;
     spend_the_walk_budget(&mut meter)?;
+    read_from_deep_within(&mut meter)?;
     spend_both(&mut meter)?;
     println!(
         "{:<44} {:>12} {:>11}",
