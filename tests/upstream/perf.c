@@ -14,7 +14,9 @@
 
 int main(int argc, const char **argv)
 {
-	const struct test_workload workloads[] = { workload__brstack, workload__thloop };
+	const struct test_workload workloads[] = {
+		workload__brstack, workload__inlineloop, workload__noploop, workload__thloop,
+	};
 	const struct test_workload *end = workloads + sizeof(workloads) / sizeof(*workloads);
 	bool is_test = argc > 3 && !strcmp(argv[1], "test");
 
