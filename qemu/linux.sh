@@ -21,13 +21,15 @@ else
 	LINUX_ID=$(digest <"$ROOT/var/lib/dpkg/status")
 fi
 
-# in_linux BUILD COMMAND...: the source is at /opt and the named build folder at /mnt. As the
+SOURCE=$LINUX/src
+
+# in_linux BUILD COMMAND...: $SOURCE is at /opt and the named build folder at /mnt. As the
 # paths are the same for every build, one can start as a copy of another.
 in_linux() {
 	local build=$LINUX/build-$1
 	shift
-	mkdir -p "$build" "$LINUX/src"
-	"$PROJECT/qemu/enter" --bind "$LINUX/src" /opt --bind "$build" /mnt "$@"
+	mkdir -p "$build" "$SOURCE"
+	"$PROJECT/qemu/enter" --bind "$SOURCE" /opt --bind "$build" /mnt "$@"
 }
 
 # unpack_source DIR: the packaged source, without our changes.
