@@ -257,6 +257,9 @@ fn same_from_i686() -> Outcome {
     run(&format!(
         "{PERF} {CLOCK} -z -o perf.data -- work-fp spin call=20000 exec $P/work-32 spin"
     ))?;
+    // The 64-bit tool finds the 32-bit vDSO only in a running process.
+    let mut vdso_holder = start("exec work-32 say=ready hang")?;
+    vdso_holder.await_line("ready")?;
     for options in ["--format folded", "-s process,address"] {
         let (wide, narrow) = (
             run(&format!("ustack report {options}"))?,
@@ -270,5 +273,5 @@ fn same_from_i686() -> Outcome {
         ensure_eq!(narrow.out, wide.out);
         ensure_eq!(narrow.err, wide.err);
     }
-    Ok(())
+    vdso_holder.signal("KILL")
 }
