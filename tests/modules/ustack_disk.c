@@ -18,6 +18,10 @@ static bool stall;
 static unsigned int held_reads;
 module_param(held_reads, uint, 0444);
 
+static bool synchronous;
+module_param(synchronous, bool, 0444);
+MODULE_PARM_DESC(synchronous, "Swap bypasses its cache, as on zram");
+
 static void serve(struct bio *bio)
 {
 	struct bvec_iter iter;
@@ -76,12 +80,13 @@ static const struct block_device_operations disk_ops = {
 
 static int __init disk_init(void)
 {
+	struct queue_limits limits = { .features = synchronous ? BLK_FEAT_SYNCHRONOUS : 0 };
 	int error;
 
 	contents = vzalloc(DISK_BYTES);
 	if (!contents)
 		return -ENOMEM;
-	disk = blk_alloc_disk(NULL, NUMA_NO_NODE);
+	disk = blk_alloc_disk(&limits, NUMA_NO_NODE);
 	error = PTR_ERR_OR_ZERO(disk);
 	if (error)
 		goto free_contents;

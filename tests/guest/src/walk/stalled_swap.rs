@@ -33,7 +33,11 @@ impl StalledSwap {
     const STALL: &str = "/sys/module/ustack_disk/parameters/stall";
 
     fn new() -> Outcome<Self> {
-        let disk = Module::load("ustack_disk", "")?;
+        Self::with("")
+    }
+
+    fn with(parameters: &str) -> Outcome<Self> {
+        let disk = Module::load("ustack_disk", parameters)?;
         let stalled = Self {
             _swap: Swap::on("/dev/ustack_disk")?,
             disk,
@@ -87,7 +91,8 @@ fn killed_while_waiting_for_swap() -> Outcome {
 /// A read of swapped-out shmem does not notice a kill, so the walk has to.
 fn killed_between_two_waits() -> Outcome {
     let instance = Instance::with_stacks(&[Event::mark()])?;
-    let swap = StalledSwap::new()?;
+    // Otherwise the tables would stay in the swap cache.
+    let swap = StalledSwap::with("synchronous=1")?;
     // The program stalls it, once its tables are out.
     swap.resume()?;
     let on_tmpfs = programs::copy_here("plugin-small.so")?;
