@@ -274,7 +274,8 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         };
         // A guess at an interrupted address comes from its code, which a JIT compiler rewrites.
         let lasting = module.file.is_some() || matches!(code, Code::Return(_));
-        if let Some(rule) = rule.filter(|_| lasting && cached.is_none()) {
+        // Tracking prefers the other table, and a later walk must not get that one's rule.
+        if let Some(rule) = rule.filter(|_| lasting && !tracking) {
             let turn = (self.frame.sp >> 4) as usize ^ self.context.budget.left() as usize;
             // A block would keep the next system call in it from getting a slot, which is faster.
             let shared = matches!(resolved, Resolved::Row) && !self.top.in_system_call();

@@ -10,6 +10,7 @@ mod parts;
 mod races;
 #[path = "../support/mod.rs"]
 mod support;
+mod two_tables;
 
 use ustack_core::{arch::Arch, end::End, methods::Methods};
 
