@@ -8,7 +8,7 @@ use super::{
         cache::{Code, Rule, Slots},
         word::Word,
     },
-    process::Memory,
+    process::Process,
     registers::Frame,
 };
 
@@ -25,7 +25,7 @@ pub(super) struct Run {
 #[inline(always)]
 pub(super) fn from_top(
     slots: &Slots<impl Word>,
-    memory: &impl Memory,
+    process: &impl Process,
     arch: Arch,
     top: Frame,
     frames: &mut [u64],
@@ -38,9 +38,9 @@ pub(super) fn from_top(
         if cfa <= top.sp || rule.is_guess() {
             return None;
         }
-        let caller = peek_caller(memory, arch, rule, cfa, top.fp)?;
+        let caller = peek_caller(process, arch, rule, cfa, (top.sp, top.fp))?;
         *first = top.ip;
-        let run = run(slots, memory, arch, caller, rest);
+        let run = run(slots, process, arch, caller, rest);
         Some(Run {
             count: run.count.wrapping_add(1),
             ..run
@@ -51,20 +51,33 @@ pub(super) fn from_top(
 /// Follows cached rules from `frame`, whose `ip` is a return address.
 pub(super) fn from_return(
     slots: &Slots<impl Word>,
-    memory: &impl Memory,
+    process: &impl Process,
     arch: Arch,
     frame: Frame,
     frames: &mut [u64],
 ) -> Option<Run> {
-    slots.consistently(|| run(slots, memory, arch, frame, frames))
+    slots.consistently(|| run(slots, process, arch, frame, frames))
+}
+
+/// Whether a careful step would refuse to follow this frame pointer, though it climbs.
+#[inline(always)]
+fn is_doubtful(process: &impl Process, arch: Arch, sp: u64, fp: u64) -> bool {
+    fp & arch.word().wrapping_sub(1) != 0 || sp == process.initial_sp()
 }
 
 #[inline(always)]
-fn peek_caller(memory: &impl Memory, arch: Arch, rule: Rule, cfa: u64, fp: u64) -> Option<Frame> {
+fn peek_caller(
+    process: &impl Process,
+    arch: Arch,
+    rule: Rule,
+    cfa: u64,
+    (sp, fp): (u64, u64),
+) -> Option<Frame> {
     let slot = cfa.wrapping_sub(arch.word());
     let (ip, fp) = match rule.saved_fp(arch, cfa) {
-        Some(saved) => memory.peek_pair(arch, slot, saved),
-        None => (memory.peek(arch, slot), fp),
+        Some(_) if rule.is_guess() && is_doubtful(process, arch, sp, fp) => return None,
+        Some(saved) => process.peek_pair(arch, slot, saved),
+        None => (process.peek(arch, slot), fp),
     };
     (ip != 0).then_some(Frame { ip, sp: cfa, fp })
 }
@@ -72,15 +85,15 @@ fn peek_caller(memory: &impl Memory, arch: Arch, rule: Rule, cfa: u64, fp: u64) 
 #[inline(always)]
 fn run(
     slots: &Slots<impl Word>,
-    memory: &impl Memory,
+    process: &impl Process,
     arch: Arch,
     frame: Frame,
     frames: &mut [u64],
 ) -> Run {
     let Frame { ip, sp, fp } = frame;
     match arch {
-        Arch::X86_64 => run_for::<true>(slots, memory, (ip, sp), fp, frames),
-        Arch::I386 => run_for::<false>(slots, memory, (ip, sp), fp, frames),
+        Arch::X86_64 => run_for::<true>(slots, process, (ip, sp), fp, frames),
+        Arch::I386 => run_for::<false>(slots, process, (ip, sp), fp, frames),
     }
 }
 
@@ -88,7 +101,7 @@ fn run(
 #[inline(never)]
 fn run_for<const WIDE: bool>(
     slots: &Slots<impl Word>,
-    memory: &impl Memory,
+    process: &impl Process,
     (mut ip, mut sp): (u64, u64),
     mut fp: u64,
     frames: &mut [u64],
@@ -109,7 +122,7 @@ fn run_for<const WIDE: bool>(
             let count = capacity.wrapping_sub(free.len()).wrapping_add(1);
             return Run { count, next: None };
         }
-        let Some(caller) = peek_caller(memory, arch, rule, cfa, fp) else {
+        let Some(caller) = peek_caller(process, arch, rule, cfa, (sp, fp)) else {
             // Read back, so that no register has to keep it across the call.
             ip = *next;
             break;

@@ -73,6 +73,32 @@ fn thread_over_stacks(scene: &mut Scene, count: u64) -> Thread {
     thread
 }
 
+/// Three frames without tables. `damage` gets the first two slots of return addresses.
+fn ends_at_second_frame(end: End, damage: impl FnOnce(&mut FakeProcess, [u64; 2], u64)) {
+    let mut scene = Scene::new();
+    let thread = scene.run(&scene.map(1, &Scene::library(&vec![Shape::Untabled; 3])));
+    let slots = *thread.return_slots.first_chunk().unwrap();
+    let damage = |process: &mut FakeProcess| damage(process, slots, thread.chain[2]);
+    for walked in walks_after(&mut scene.process, &thread, damage) {
+        walked.assert_is(&thread.chain[..2], end);
+    }
+}
+
+#[test]
+fn an_unaligned_frame_pointer_is_not_followed() {
+    ends_at_second_frame(End::NoRule, |process, [first, second], third_frame| {
+        process.write(Scene::ARCH, first - 8, second - 7);
+        process.write(Scene::ARCH, second + 1, third_frame);
+    });
+}
+
+#[test]
+fn no_frame_pointer_is_followed_from_the_first_stack_pointer() {
+    ends_at_second_frame(End::Outermost, |process, [first, _], _| {
+        process.initial_sp = first + 8;
+    });
+}
+
 #[test]
 fn changes_of_stack_are_followed_up_to_a_limit() {
     for count in [1, MAX_STACK_SWITCHES, MAX_STACK_SWITCHES + 1] {
