@@ -112,8 +112,10 @@ fn trace_cmd() -> Outcome {
         "-O userstacktrace_delay -e {} -f '{}'",
         mark.name, mark.filter
     );
+    // Under a long path the deepest stack would be cut.
+    programs::copy_here("calls")?;
     let recorded = programs::shell(&format!(
-        "trace-cmd record {record} calls plain thread recurse=121"
+        "trace-cmd record {record} ./calls plain thread recurse=121"
     ));
     // trace-cmd leaves the top instance as it set it.
     programs::shell(&format!(

@@ -213,7 +213,8 @@ fn deep_stacks() -> Outcome {
     /// perf's default limit.
     const AS_DEEP_AS_PERF: usize = 127;
     // How many frames fit depends on the length of the path.
-    let stacks = trace_marks("calls recurse=121 recurse=400 recurse=10000")?.event_stacks()?;
+    programs::copy_here("calls")?;
+    let stacks = trace_marks("./calls recurse=121 recurse=400 recurse=10000")?.event_stacks()?;
     ensure_eq!(stacks.len(), 3);
     for (stack, depth) in stacks.iter().zip([121, 400, 10_000]) {
         println!(
