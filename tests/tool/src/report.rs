@@ -247,6 +247,14 @@ fn trace_text() -> Outcome {
     refused("ustack report -i trace.dat", &["trace-cmd report"])
 }
 
+fn report_from_both_builds(options: &str) -> Outcome<String> {
+    let wide = run(&format!("ustack report {options}"))?;
+    let narrow = run(&format!("ustack-i686 report {options}"))?;
+    ensure_eq!(narrow.out, wide.out);
+    ensure_eq!(narrow.err, wide.err);
+    Ok(wide.out)
+}
+
 fn same_from_i686() -> Outcome {
     let tool = run("command -v ustack-i686")?.out;
     ensure_eq!(
@@ -254,24 +262,25 @@ fn same_from_i686() -> Outcome {
         b"\x7fELF\x01",
         "the class of {tool}"
     );
+    // Random bytes cost enough time in the kernel that it is sure to be sampled.
+    let work = "head -c 16M /dev/urandom >/dev/null; work-fp spin call=20000 exec $P/work-32 spin";
     run(&format!(
-        "{PERF} {CLOCK} -z -o perf.data -- work-fp spin call=20000 exec $P/work-32 spin"
+        r#"{PERF} {CLOCK} -z -o perf.data -- sh -c "{work}""#
     ))?;
     // The 64-bit tool finds the 32-bit vDSO only in a running process.
     let mut vdso_holder = start("exec work-32 say=ready hang")?;
     vdso_holder.await_line("ready")?;
-    for options in ["--format folded", "-s process,address"] {
-        let (wide, narrow) = (
-            run(&format!("ustack report {options}"))?,
-            run(&format!("ustack-i686 report {options}"))?,
-        );
-        ensure!(
-            wide.out.contains("leaf") && wide.out.contains("do_syscall_64"),
-            "{}",
-            wide.out
-        );
-        ensure_eq!(narrow.out, wide.out);
-        ensure_eq!(narrow.err, wide.err);
+
+    let stacks = Folded::parse(&report_from_both_builds("--format folded")?)?;
+    let addresses = report_from_both_builds("-s process,address")?;
+    for caller in ["leaf", "do_syscall_64"] {
+        let is_named = stacks
+            .0
+            .keys()
+            .filter(|path| path.split(';').any(|frame| frame == caller))
+            .filter_map(|path| path.rsplit(';').next())
+            .any(|function| addresses.contains(&format!(" {function}+0x")));
+        ensure!(is_named, "{caller} in {stacks:#?} and {addresses}");
     }
     vdso_holder.signal("KILL")
 }
