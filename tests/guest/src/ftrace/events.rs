@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 //! Every event gets a cookie, every kernel entry one stack, and every tracer the same one.
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure, ensure_eq, fail, Context, Outcome, Test};
 use ustack_selftest::api::let_any_allocation_fail;
 use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::perf::Record;
@@ -23,7 +23,7 @@ pub fn tests() -> Vec<Test> {
         test!("ftrace", filtered_events_ask_for_nothing),
         test!("ftrace", kernel_threads_have_no_cookie),
         test!("ftrace", trace_cmd),
-        test!("ftrace", each_failed_allocation_leaves_one_stack),
+        test!("ftrace", each_failed_allocation_leaves_one_stack).limit_seconds(300),
         test!("ftrace", all_events_at_once).limit_seconds(300),
     ]
 }
@@ -176,11 +176,24 @@ fn all_events_at_once() -> Outcome {
 }
 
 fn each_failed_allocation_leaves_one_stack() -> Outcome {
+    // The allocator's own allocations count too, and vary, so a sweep can miss or repeat a site.
+    const SWEEPS: usize = 6;
     let_any_allocation_fail()?;
+    for _ in 0..SWEEPS {
+        // The task's buffer, before the walk, and the space that the text is made in, after it.
+        if walks_of_unavailable_stacks()? == [0, 1] {
+            return Ok(());
+        }
+    }
+    fail!("no sweep lost exactly two stacks, one before the walk and one after it")
+}
+
+/// Fails each allocation in turn. For each stack that is lost, returns the walks that were made.
+fn walks_of_unavailable_stacks() -> Outcome<Vec<u64>> {
     let whole = Chain::from_main("leaf short_of_memory");
-    let mut ends = Vec::new();
+    let (mut ends, mut walks) = (Vec::new(), Vec::new());
     for nth in 1.. {
-        let instance = Instance::with_stacks(&[Event::mark()])?;
+        let (instance, before) = (Instance::with_stacks(&[Event::mark()])?, Stats::read()?);
         let said = programs::shell(&format!("absent short_of_memory={nth}"))?;
         let stacks = instance.trace()?.event_stacks()?;
         if said.trim() != "failed" {
@@ -189,17 +202,15 @@ fn each_failed_allocation_leaves_one_stack() -> Outcome {
         }
         // Only the rule cache can be done without.
         let expected = match stacks[0].end {
-            Some(End::Unavailable) => Chain::ending("", &[End::Unavailable]),
+            Some(End::Unavailable) => {
+                walks.push(before.growth()?.get("unwinds")?);
+                Chain::ending("", &[End::Unavailable])
+            }
             _ => whole.clone(),
         };
         check_all(&stacks, &[expected]).context(format_args!("allocation {nth}"))?;
         ends.extend(stacks[0].end);
     }
     println!("when allocation 1, 2... fails: {ends:?}");
-    // One for the task's buffer, and one for the space that the text is made in.
-    ensure_eq!(
-        ends.iter().filter(|&&end| end == End::Unavailable).count(),
-        2
-    );
-    Ok(())
+    Ok(walks)
 }
