@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 //! Settings of the whole guest. Nothing is put back, as the guest is thrown away.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -51,6 +52,15 @@ pub fn cramp(pid: u32, scenario: &str) -> Outcome {
 
 pub fn drop_caches() -> Outcome {
     Ok(sysctl::write("vm.drop_caches", "1")?)
+}
+
+/// The ID of every thread.
+pub fn threads() -> Outcome<HashSet<u32>> {
+    let folders = fs::read_dir("/proc")?
+        .flatten()
+        .flat_map(|process| fs::read_dir(process.path().join("task")));
+    let id = |thread: fs::DirEntry| thread.file_name().to_str()?.parse().ok();
+    Ok(folders.flatten().flatten().filter_map(id).collect())
 }
 
 /// Checks that memory really was short.

@@ -191,7 +191,7 @@ pub fn run(plan: &Plan) -> Outcome {
     run_lanes(plan, &requester, &victims);
 
     let account = requester.stop()?;
-    let (stopped, after) = (Instant::now(), Stats::read()?);
+    let stopped = Instant::now();
     for (name, count) in &account.0 {
         println!("{name:>20} {count}");
     }
@@ -199,8 +199,7 @@ pub fn run(plan: &Plan) -> Outcome {
     check_walks(&before.growth()?)?;
     machine::check_pressure()?;
 
-    victims.compare_with_untraced(plan.time / 20)?;
-    ensure_eq!(after.growth()?.get("unwinds")?, 0, "walks with no tracer");
+    tracers::none_during(|| victims.compare_with_untraced(plan.time / 20))?;
     drop(victims);
     machine::check_for_leaks(stopped.elapsed())?;
     machine::check_lockdep_is_on()?;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-//! The tracers that come and go. Each function is one life of one, and returns the stacks it got.
+//! The tracers that come and go. A lane's function is one life of one, and returns its stacks.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -7,14 +7,15 @@ use std::io::Read;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ustack_ktap::{ensure, Outcome};
+use ustack_ktap::{ensure, ensure_eq, Outcome};
 use ustack_selftest::api::module::Module;
 use ustack_selftest::perf::{
     deferring_attribute, tracepoint_attribute, Attribute, Ring, RingRecord,
 };
+use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::{Event, Instance};
 
-use crate::{stress::CPUS, victims::forking};
+use crate::{machine, stress::CPUS, victims::forking};
 
 // From tests/modules/torture/checked_call.h and linux/perf_event.h.
 const CHECKED_CALL: u32 = 4243;
@@ -151,4 +152,19 @@ pub fn module_in_rust(random: &mut Rng) -> Outcome<u64> {
     pause(random, 3000);
     module.unload()?;
     Ok(stacks)
+}
+
+/// Checks that nothing is traced while `run` runs. Closing a perf event cancels no request, so a
+/// thread that has slept since then still makes one walk.
+pub fn none_during(run: impl FnOnce() -> Outcome) -> Outcome {
+    let (mut older, walks, before) = (machine::threads()?, Instance::new()?, Stats::read()?);
+    walks.enable(&Event::new("unwind:unwind_user_end", ""))?;
+    run()?;
+    let requests = before.growth()?.get("requests")?;
+    ensure_eq!(requests, 0, "requests with no tracer");
+    for walk in walks.trace()?.events {
+        ensure!(older.remove(&walk.tid), "a walk with no tracer: {walk:?}");
+        println!("thread {} woke with a request of perf's", walk.tid);
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use ustack_ktap::{ensure, ensure_eq, fail, skip, Context, Outcome, Test};
 use ustack_selftest::api::script::eventually;
 use ustack_selftest::chain::{describe, Chain};
 use ustack_selftest::perf::{tracepoint_attribute, Record, Ring, RingRecord};
+use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::Event;
 
 use super::builds;
@@ -23,6 +24,7 @@ pub fn tests() -> Vec<Test> {
         test!("life", migration_under_stock_perf),
         test!("life", migration_out_of_the_only_ring).fails_on_c(),
         test!("life", migration_after_lost_records).rust_only(),
+        test!("life", event_closed_during_a_sleep).rust_only(),
         test!("life", io_uring_worker),
     ]
 }
@@ -113,6 +115,13 @@ fn migration_out_of_the_only_ring() -> Outcome {
     Ok(())
 }
 
+fn await_pipe_read(thread: Pid) -> Outcome {
+    let place = format!("/proc/{}/wchan", thread.as_raw_nonzero());
+    let sleeps = || Ok(std::fs::read_to_string(&place)?.contains("pipe_read"));
+    ensure!(eventually(sleeps)?, "the read does not block");
+    Ok(())
+}
+
 /// The stack is written in an interrupt of some other task, which the ring must not learn of.
 fn migration_after_lost_records() -> Outcome {
     const MORE_THAN_FIT: usize = 15_000;
@@ -125,10 +134,8 @@ fn migration_after_lost_records() -> Outcome {
     (0..MORE_THAN_FIT).try_for_each(|_| read(&mut []).map(drop))?;
 
     // The sample is lost, but there is room for its stack.
-    let mover = std::thread::spawn(move || {
-        let place = format!("/proc/{}/wchan", me.as_raw_nonzero());
-        let sleeps = || Ok(std::fs::read_to_string(&place)?.contains("pipe_read"));
-        ensure!(eventually(sleeps)?, "the read does not block");
+    let mover = std::thread::spawn(move || -> Outcome<Ring> {
+        await_pipe_read(me)?;
         ring.drain()?;
         move_task(Some(me), 1)?;
         output.write_all(b"x")?;
@@ -149,6 +156,25 @@ fn migration_after_lost_records() -> Outcome {
         ),
         "expected a stack and then the loss, both of {me:?}, got {records:x?}"
     );
+    Ok(())
+}
+
+/// perf is one tracer for all its events, so the request outlives the event, for that entry only.
+fn event_closed_during_a_sleep() -> Outcome {
+    let me = rustix::thread::gettid();
+    let (input, mut output) = std::io::pipe()?;
+    let ring = Ring::open(tracepoint_attribute("syscalls:sys_enter_read")?, 0, -1)?;
+    let closer = std::thread::spawn(move || -> Outcome<Stats> {
+        await_pipe_read(me)?;
+        drop(ring);
+        let closed = Stats::read()?;
+        output.write_all(b"x")?;
+        Ok(closed)
+    });
+    rustix::io::read(&input, &mut [0])?;
+    let closed = closer.join().ok().context("the other thread")??;
+    let growth = closed.growth()?;
+    ensure_eq!((growth.get("requests")?, growth.get("unwinds")?), (0, 1));
     Ok(())
 }
 
