@@ -163,6 +163,7 @@ fn ordinary_walks(meter: &mut Meter) -> Outcome {
     meter.walk("this program, again", own, End::Outermost)
 }
 
+/// These get no index, so a scan of the table then spends the walk's budget too.
 fn spend_the_index_budget(meter: &mut Meter) -> Outcome {
     for (name, make) in [
         (
@@ -172,7 +173,7 @@ fn spend_the_index_budget(meter: &mut Meter) -> Outcome {
         ("index: alternating CIEs", tables::alternating_cies),
         ("index: long numbers", tables::long_numbers),
     ] {
-        meter.forged(name, &Stack::new()?.frame(&make()?)?, End::Outermost)?;
+        meter.forged(name, &Stack::new()?.frame(&make()?)?, End::Budget)?;
     }
     Ok(())
 }
@@ -214,7 +215,7 @@ fn uncached(name: &str, mut file: &File) -> Outcome<File> {
 /// The file system's frames come on top of the unwinder's deepest.
 fn read_from_deep_within(meter: &mut Meter) -> Outcome {
     let stack = Stack::new()?.frame(&uncached("index", &tables::shuffled_functions()?)?)?;
-    meter.forged("uncached: shuffled functions", &stack, End::Outermost)?;
+    meter.forged("uncached: shuffled functions", &stack, End::Budget)?;
     let stack = Stack::new()?.frame(&uncached("program", &tables::endless_program()?)?)?;
     meter.forged("uncached: endless CFI program", &stack, End::Budget)
 }

@@ -16,6 +16,8 @@ pub const SCATTERED_FRAME_BYTES: usize = 16 * PAGE;
 const INDEXED_FUNCTIONS: usize = 131_000;
 /// More than `walk::INDEX_BUDGET` pays for, at the 8 units that the cheapest entry costs.
 const ENTRIES: usize = 251_000;
+/// Just under what it pays for, at the 16 units of an entry with long numbers.
+const AFFORDABLE_LONG_ENTRIES: usize = 124_900;
 
 fn with_function(program: &[u8]) -> Outcome<Elf> {
     let mut elf = Elf::new()?;
@@ -63,12 +65,13 @@ pub fn long_numbers() -> Outcome<File> {
     elf.finish(0)
 }
 
-/// For the index: the same, and each lies across two pages. This takes a gigabyte.
+/// For the index: the same, and each lies across two pages. This takes half a gigabyte. The index
+/// can be built, which leaves the walk's budget for other files.
 pub fn long_numbers_across_pages() -> Outcome<File> {
     let mut elf = with_function(&[])?;
     let cie = elf.slow_cie();
     elf.skip_to_page_end()?;
-    for _ in 0..ENTRIES {
+    for _ in 0..AFFORDABLE_LONG_ENTRIES {
         elf.fde_to_page_end(cie)?;
     }
     elf.finish(0)
