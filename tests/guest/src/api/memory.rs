@@ -267,8 +267,9 @@ fn registration_without_memory() -> Outcome {
     let tracers = Tracers::in_rust(0)?;
     let mut fail_nth = fs::File::create("/proc/thread-self/fail-nth")?;
     let mut results = Vec::new();
-    // The module's own allocations come first, and fail the write.
-    for nth in 1..=8 {
+    // The module's own allocations come first, and fail the write. The allocator's count too,
+    // and vary, so one sweep can miss the registration's.
+    for nth in std::iter::repeat_n(1..=8, 6).flatten() {
         fail_nth.write_all(nth.to_string().as_bytes())?;
         let _ = tracers.run("register 0");
         fail_nth.write_all(b"0")?;
