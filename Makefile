@@ -35,7 +35,7 @@ bench: ## benchmarks; SECTIONS='...' picks some
 fuzz: ## fuzz the parsers: a quick seeded run, or SECONDS=N or CPU_SECONDS=N each
 	@tests/fuzz/run $(if $(CPU_SECONDS),--cpu $(CPU_SECONDS),$(SECONDS))
 
-torture: ## stress the debug kernel; ARGS='--short', '--seed S' or '--seconds N'
+torture: ## stress the debug kernel; ARGS='--short', '--worst', '--seed S' or '--seconds N'
 	@tests/torture/run $(ARGS)
 
 matrix: ## build with other configurations, and boot Linux 7.2

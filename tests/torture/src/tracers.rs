@@ -10,7 +10,7 @@ use fastrand::Rng;
 use ustack_ktap::{ensure, ensure_eq, Outcome};
 use ustack_selftest::api::module::Module;
 use ustack_selftest::perf::{
-    deferring_attribute, tracepoint_attribute, Attribute, Ring, RingRecord,
+    deferring_attribute, tracepoint_attribute, Attribute, Ring, RingRecord, END_EVENT,
 };
 use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::{Event, Instance};
@@ -158,7 +158,7 @@ pub fn module_in_rust(random: &mut Rng) -> Outcome<u64> {
 /// thread that has slept since then still makes one walk.
 pub fn none_during(run: impl FnOnce() -> Outcome) -> Outcome {
     let (mut older, walks, before) = (machine::threads()?, Instance::new()?, Stats::read()?);
-    walks.enable(&Event::new("unwind:unwind_user_end", ""))?;
+    walks.enable(&Event::new(END_EVENT, ""))?;
     run()?;
     let requests = before.growth()?.get("requests")?;
     ensure_eq!(requests, 0, "requests with no tracer");

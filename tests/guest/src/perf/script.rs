@@ -7,7 +7,7 @@ use ustack_ktap::{Context, Failure, Outcome};
 
 use crate::stack::{hex, End, Frame, Place, Stack};
 
-pub(super) const END_EVENT: &str = "unwind:unwind_user_end";
+pub const END_EVENT: &str = "unwind:unwind_user_end";
 
 /// One sample.
 #[derive(Clone, Debug)]
