@@ -31,6 +31,18 @@ impl End {
         Self::Unreadable,
         Self::Budget,
     ];
+
+    /// What `stats`, the tracepoint and ftrace call it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Outermost => "outermost",
+            Self::TooDeep => "too_deep",
+            Self::NoRule => "no_rule",
+            Self::BadTable => "bad_table",
+            Self::Unreadable => "unreadable",
+            Self::Budget => "budget",
+        }
+    }
 }
 
 impl From<table::Error> for End {

@@ -4,9 +4,10 @@
 //!
 //! [`Entry::request`] may interrupt any function here at any point, itself included, and
 //! [`Entry::forget`] may run on another CPU. Everything else runs in the task, in order:
-//! request, deliver (which takes the stack), leave.
+//! request, deliver (which takes the stack), leave. A tracer that cannot wait takes it early,
+//! with interrupts off, so that only [`Entry::any_stack`] can interrupt [`Entry::keep_early`].
 
-use super::{end::End, registry::Slot, word::Word};
+use super::{atomic::Atomic, end::End, registry::TracerId};
 
 /// In `asked`: delivery is queued. Matches `UNWIND_PENDING`.
 pub const PENDING: u64 = 1;
@@ -19,6 +20,8 @@ const NOT_WALKED: u64 = 0;
 const WALKING: u64 = 1;
 const UNAVAILABLE: u64 = 2;
 const FIRST_END: u64 = 3;
+/// With an outcome: a walk that could not wait gave it, so a later one may do better.
+const EARLY: u64 = 1 << 8;
 
 /// What the entry's walk gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +43,9 @@ impl Outcome {
     fn unpack(progress: u64) -> Option<Self> {
         if progress == UNAVAILABLE {
             return Some(Self::Unavailable);
+        }
+        if progress & EARLY != 0 {
+            return None;
         }
         let end = End::ALL.get((progress & 0xff).checked_sub(FIRST_END)? as usize)?;
         Some(Self::Frames((progress >> 32) as u32, *end))
@@ -66,6 +72,11 @@ pub trait Task {
     /// Walks the stack into the task's buffer. May sleep.
     fn walk(&self, cookie: u64) -> Outcome;
 
+    /// Whether the stack that was taken early is the one that a walk would give now.
+    fn adopts(&self, _early: Outcome, _cookie: u64) -> bool {
+        false
+    }
+
     /// Notes that a stack was answered from the cache.
     fn reused(&self);
 
@@ -74,11 +85,11 @@ pub trait Task {
     /// [`Cancel::wait_for_callbacks`]: super::registry::Cancel::wait_for_callbacks
     fn with_tracers(&self, calls: impl FnOnce());
 
-    /// Calls the tracer in `slot`.
-    fn call(&self, slot: Slot, outcome: Outcome, cookie: u64);
+    /// Calls tracer `id`.
+    fn call(&self, id: TracerId, outcome: Outcome, cookie: u64);
 }
 
-/// The words of one task's state. All zero is a task that nobody has asked about.
+/// One task's state. All zero is a task that nobody has asked about.
 pub struct Entry<'a, W> {
     /// [`PENDING`], [`OPEN`], and a bit for each tracer that asked in this entry.
     pub asked: &'a W,
@@ -90,22 +101,22 @@ pub struct Entry<'a, W> {
     pub progress: &'a W,
 }
 
-impl<W: Word> Entry<'_, W> {
-    /// Asks for the tracer in `slot` to be called with this entry's stack.
-    pub fn request(&self, task: &impl Task, slot: Slot) -> Request {
+impl<W: Atomic> Entry<'_, W> {
+    /// Asks for tracer `id` to be called with this entry's stack.
+    pub fn request(&self, task: &impl Task, id: TracerId) -> Request {
         let mut before = self.asked.load();
-        if before & slot.bit() == 0 {
+        if before & id.bit() == 0 {
             self.choose_cookie(task);
             // In this order, or an interrupt would see the tracer as served.
-            self.waiting.set_bits(slot.bit());
-            before = self.asked.set_bits(slot.bit() | PENDING | OPEN);
+            self.waiting.set_bits(id.bit());
+            before = self.asked.set_bits(id.bit() | PENDING | OPEN);
             if before & PENDING == 0 {
                 task.queue_delivery();
             }
         }
         Request {
             cookie: self.cookie.load(),
-            repeated: before & slot.bit() != 0,
+            repeated: before & id.bit() != 0,
         }
     }
 
@@ -121,7 +132,7 @@ impl<W: Word> Entry<'_, W> {
     /// Calls each tracer that is waiting.
     pub fn deliver(&self, task: &impl Task) {
         self.asked.clear_bits(PENDING);
-        if self.waiting.load() & Slot::ALL_BITS == 0 {
+        if self.waiting.load() & TracerId::ALL_BITS == 0 {
             return;
         }
         // The walk can block on I/O, so it stays outside of what a cancel waits for.
@@ -129,12 +140,12 @@ impl<W: Word> Entry<'_, W> {
         let outcome = self.walk_once(task).unwrap_or(Outcome::Unavailable);
         let cookie = self.cookie.load();
         task.with_tracers(|| {
-            for slot in Slot::each_in(self.waiting.clear_bits(Slot::ALL_BITS)) {
+            for id in TracerId::each_in(self.waiting.clear_bits(TracerId::ALL_BITS)) {
                 if cached {
                     task.reused();
                 }
                 cached = true;
-                task.call(slot, outcome, cookie);
+                task.call(id, outcome, cookie);
             }
         });
     }
@@ -152,13 +163,40 @@ impl<W: Word> Entry<'_, W> {
 
     fn walk_once(&self, task: &impl Task) -> Option<Outcome> {
         let progress = self.progress.load();
-        if progress != NOT_WALKED {
+        if progress != NOT_WALKED && progress & EARLY == 0 {
             return Outcome::unpack(progress);
         }
+        // An interrupt may have kept another stack since.
+        let early =
+            Outcome::unpack(progress ^ EARLY).filter(|_| self.progress.replace(progress, WALKING));
         self.progress.store(WALKING);
-        let outcome = task.walk(self.cookie.load());
+        let cookie = self.cookie.load();
+        let outcome = match early {
+            Some(early) if task.adopts(early, cookie) => early,
+            _ => task.walk(cookie),
+        };
         self.progress.store(outcome.pack());
         Some(outcome)
+    }
+
+    /// What is in the task's buffer, whichever kind of walk gave it.
+    #[inline]
+    pub fn any_stack(&self) -> Option<Outcome> {
+        Outcome::unpack(self.progress.load() & !EARLY)
+    }
+
+    /// Has `fill` put an early stack into the task's buffer, unless a walk or a tracer is using
+    /// that. [`Entry::leave`] must be certain to follow.
+    #[inline]
+    pub fn keep_early(&self, task: &impl Task, fill: impl FnOnce() -> Outcome) {
+        let progress = self.progress.load();
+        if progress != NOT_WALKED && progress & EARLY == 0 {
+            return;
+        }
+        self.choose_cookie(task);
+        self.asked.set_bits(OPEN);
+        self.progress.store(WALKING);
+        self.progress.store(fill().pack() | EARLY);
     }
 
     /// What this entry's walk gave, if it was made.
@@ -166,9 +204,9 @@ impl<W: Word> Entry<'_, W> {
         Outcome::unpack(self.progress.load())
     }
 
-    /// What the tracer in `slot` was given, if it has had its one call of this entry.
-    pub fn served(&self, slot: Slot) -> Option<Outcome> {
-        if self.asked.load() & !self.waiting.load() & slot.bit() == 0 {
+    /// What tracer `id` was given, if it has had its one call of this entry.
+    pub fn served(&self, id: TracerId) -> Option<Outcome> {
+        if self.asked.load() & !self.waiting.load() & id.bit() == 0 {
             return None;
         }
         self.cached()
@@ -188,7 +226,7 @@ impl<W: Word> Entry<'_, W> {
     #[must_use]
     pub fn leave(&self) -> bool {
         let cookie = self.cookie.load();
-        // Only a request, which sets `PENDING`, or a cancel of one of the slots fails a round.
+        // Only a request, which sets `PENDING`, or a cancel of one of the tracers fails a round.
         for _ in 0..=u64::BITS {
             let asked = self.asked.load();
             if asked & PENDING != 0 {
@@ -214,12 +252,12 @@ impl<W: Word> Entry<'_, W> {
         self.waiting.load() & CLOSED != 0
     }
 
-    /// Drops what the tracer in `slot` asked for.
-    pub fn forget(&self, slot: Slot) {
+    /// Drops what tracer `id` asked for.
+    pub fn forget(&self, id: TracerId) {
         // Most tasks have nothing to drop; leave their cache lines alone.
-        if (self.asked.load() | self.waiting.load()) & slot.bit() != 0 {
-            self.waiting.clear_bits(slot.bit());
-            self.asked.clear_bits(slot.bit());
+        if (self.asked.load() | self.waiting.load()) & id.bit() != 0 {
+            self.waiting.clear_bits(id.bit());
+            self.asked.clear_bits(id.bit());
         }
     }
 }

@@ -41,11 +41,11 @@ impl Methods {
     /// Reads names between spaces or commas. Fails on an unknown name, and on none at all.
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut bits = 0;
-        let words = text.split(|byte| byte.is_ascii_whitespace() || *byte == b',');
-        for word in words.filter(|word| !word.is_empty()) {
+        let given = text.split(|byte| byte.is_ascii_whitespace() || *byte == b',');
+        for wanted in given.filter(|wanted| !wanted.is_empty()) {
             let (_, method) = Self::NAMES
                 .iter()
-                .find(|(name, _)| name.as_bytes() == word)?;
+                .find(|(name, _)| name.as_bytes() == wanted)?;
             bits |= method.0;
         }
         (bits != 0).then_some(Self(bits))

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Every decision of the unwinder, in code that has no `unsafe`, cannot panic, does not
-//! allocate and bounds its work. It sees memory, files and atomics through traits.
+//! The walker, the table readers, the rule cache and the state of a kernel entry, in code that has
+//! no `unsafe`, cannot panic and bounds its work. It reaches memory, files, atomics and an
+//! allocator only through traits.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -14,6 +15,7 @@
 )]
 
 pub mod arch;
+pub mod atomic;
 pub mod cache;
 pub mod end;
 pub mod entry;
@@ -21,4 +23,3 @@ pub mod methods;
 pub mod registry;
 pub mod table;
 pub mod walk;
-pub mod word;

@@ -2,107 +2,38 @@
 
 //! The rules of one address space, shared by its threads and by nobody else.
 //!
-//! Readers take no lock. Writers take one that is never held over a read of memory or a file.
-//! Nothing hooks `munmap`: when the address space's layout version has moved, every mapping is
-//! suspended, and gets its rules back when a walk finds it unchanged.
+//! Readers take no lock. Writers take one that is never held over a read of memory or a file, and
+//! one that may not wait for it does without the cache.
+//! When the address space's layout version has moved, every mapping is suspended, and gets its
+//! rules back when a walk finds it unchanged.
 
+mod backoff;
+mod growth;
+mod key;
+mod record;
 mod rule;
 mod slots;
+mod storage;
+mod turn;
 
+pub use backoff::Backoff;
+pub use growth::{empty, grow};
+pub use key::Code;
+pub use record::{Index, Mapping, Origin, Record};
 pub use rule::Rule;
-pub use slots::{Code, Slots};
+pub use slots::Slots;
+pub use storage::{Records, Size, State, Storage};
+pub use turn::Turn;
 
-use super::{
-    methods::Methods,
-    table::{Row, Tables},
-    word::Word,
-};
-use core::ops::Deref;
-use slots::Key;
+use super::{atomic::Atomic, methods::Methods, table::Row};
+use key::Key;
 
 /// How many mappings the cache knows before it starts again.
-pub const MAX_MAPPINGS: usize = 160;
+pub const MAX_MAPPINGS: usize = Size::LARGEST.mappings();
 /// How many functions the indexes of files without a search table hold, together.
-pub const MAX_INDEX_ENTRIES: usize = 128 * 1024;
-
-/// An executable mapping. Two that are equal hold the same code at the same place.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mapping {
-    /// Its first address.
-    pub start: u64,
-    /// The address after its last.
-    pub end: u64,
-    /// The file offset of `start`.
-    pub offset: u64,
-    /// Tells the file, and this version of it, from any other.
-    pub file_identity: [u64; 4],
-}
-
-/// The index of a file that has no search table.
-#[derive(Clone, Default)]
-pub enum Index<I> {
-    /// Not built, or dropped to make room.
-    #[default]
-    Missing,
-    /// The file is too large or too broken for one.
-    Refused,
-    /// Ready.
-    Built(I),
-}
-
-/// What is known of one mapping.
-#[derive(Clone)]
-pub struct Record<I> {
-    /// The mapping.
-    pub mapping: Mapping,
-    /// Where its file's tables are, once found.
-    pub tables: Option<Tables>,
-    /// Its index, if the tables need one.
-    pub index: Index<I>,
-}
-
-impl<I> Record<I> {
-    /// Nothing known yet.
-    pub const fn new(mapping: Mapping) -> Self {
-        Self {
-            mapping,
-            tables: None,
-            index: Index::Missing,
-        }
-    }
-}
-
-/// The part of the cache that needs the lock. A mapping's id is its position plus one.
-pub trait Records<I>: core::ops::DerefMut<Target = [Record<I>]> {
-    /// Adds a record. The cache keeps at most [`MAX_MAPPINGS`].
-    fn push(&mut self, record: Record<I>);
-
-    /// Drops every record.
-    fn clear(&mut self);
-}
-
-/// The memory of one cache.
-pub trait Storage {
-    /// The host's atomic.
-    type Word: Word;
-    /// A counted reference to an index, which a walk can keep using without the lock.
-    type Index: Clone + Deref<Target = [u64]>;
-    /// The host's list.
-    type Records: Records<Self::Index>;
-
-    /// The lock-free part.
-    fn slots(&self) -> &Slots<Self::Word>;
-
-    /// Runs `change` under the lock.
-    fn locked<T>(&self, change: impl FnOnce(&mut Self::Records) -> T) -> T;
-
-    /// Allocates `capacity` words, and keeps as many as `fill` returns.
-    fn new_index(
-        &self,
-        capacity: usize,
-        fill: impl FnOnce(&mut [u64]) -> Option<usize>,
-    ) -> Option<Self::Index>;
-}
+pub const MAX_INDEXED_FUNCTIONS: usize = 128 * 1024;
+/// The first few mappings are found by a search, and later ones have a slot that leads to them.
+const SEARCHED_MAPPINGS: usize = 8;
 
 /// Taken before a mapping is looked up, to notice that the answer has become old.
 #[derive(Clone, Copy)]
@@ -111,8 +42,22 @@ pub struct Ticket(u64);
 /// A mapping's id, and the proof that the id still means that mapping.
 #[derive(Clone, Copy)]
 pub struct Admitted {
-    id: u8,
+    id: u16,
+    searched: u16,
+    has_rules_back: bool,
     flushes: u64,
+}
+
+impl Admitted {
+    /// How many records were searched for it.
+    pub fn searched(self) -> u32 {
+        self.searched.into()
+    }
+
+    /// Whether rules may be found now that were not before.
+    pub fn has_rules_back(self) -> bool {
+        self.has_rules_back
+    }
 }
 
 /// One walk's view of a cache.
@@ -132,16 +77,20 @@ impl<S> Copy for Cache<'_, S> {}
 const METHODS_BITS: u32 = 8;
 
 impl<'a, S: Storage> Cache<'a, S> {
-    /// Starts a walk. `version` must change with every change of a mapping; `None` says that it
-    /// cannot tell.
-    #[inline]
-    pub fn open(storage: &'a S, methods: Methods, version: impl Fn() -> Option<u32>) -> Self {
+    /// Starts a walk. `version` must change with every change of a mapping of code; `None` says
+    /// that it cannot tell. Fails if old rules cannot be suspended now.
+    #[inline(always)]
+    pub fn open(
+        storage: &'a S,
+        methods: Methods,
+        version: impl Fn() -> Option<u32>,
+    ) -> Option<Self> {
         let cache = Self { storage, methods };
-        if version().is_none_or(|version| cache.slots().stamp.load() != cache.stamp(version.into()))
+        if version().is_none_or(|version| cache.state().stamp.load() != cache.stamp(version.into()))
         {
-            cache.suspend_all(version);
+            cache.suspend_all(version)?;
         }
-        cache
+        Some(cache)
     }
 
     fn stamp(self, version: u64) -> u64 {
@@ -149,22 +98,34 @@ impl<'a, S: Storage> Cache<'a, S> {
     }
 
     #[inline(never)]
-    fn suspend_all(self, version: impl Fn() -> Option<u32>) {
-        self.storage.locked(|records| {
+    fn suspend_all(self, version: impl Fn() -> Option<u32>) -> Option<()> {
+        let State {
+            stamp, suspensions, ..
+        } = self.state();
+        self.storage.locked(|records, slots| {
             // Read again under the lock, so that the stamp never goes back.
             let version = version().map_or(u64::MAX, u64::from);
-            self.slots().suspend(records.len() as u8);
+            slots.suspend(records.len());
+            suspensions.store(suspensions.load().wrapping_add(1));
             if !self.methods_current() && !records.is_empty() {
-                self.flush(records);
+                growth::flush(self.storage, records);
             }
-            self.slots().stamp.store(self.stamp(version));
-        });
+            stamp.store(self.stamp(version));
+        })
     }
 
-    /// The lock-free part.
-    #[inline]
-    pub fn slots(self) -> &'a Slots<S::Word> {
-        self.storage.slots()
+    #[inline(always)]
+    fn state(self) -> &'a State<S::Word> {
+        self.storage.state()
+    }
+
+    /// Runs `read`, which must not sleep. Gives nothing if ids were reused meanwhile, as an old
+    /// slot may then have matched a new mapping.
+    #[inline(always)]
+    pub fn reading<T>(self, read: impl FnOnce(Slots<'_, S::Word>) -> Option<T>) -> Option<T> {
+        let flushes = self.state().flushes.load();
+        let value = self.storage.reading(read)?;
+        (self.state().flushes.load() == flushes).then_some(value)
     }
 
     /// The memory behind the cache.
@@ -173,94 +134,126 @@ impl<'a, S: Storage> Cache<'a, S> {
     }
 
     fn methods_current(self) -> bool {
-        Methods::from_bits(self.slots().stamp.load()) == self.methods
-    }
-
-    fn flush(self, records: &mut S::Records) {
-        self.slots().flush();
-        records.clear();
+        Methods::from_bits(self.state().stamp.load()) == self.methods
     }
 
     /// See [`Ticket`].
     pub fn ticket(self) -> Ticket {
-        Ticket(self.slots().suspensions.load())
+        Ticket(self.state().suspensions.load())
     }
 
-    /// Brings back the rules of `mapping`, or makes room for them, and returns what is known of it.
-    pub fn admit(self, mapping: &Mapping, ticket: Ticket) -> (Admitted, Record<S::Index>) {
-        let slots = self.slots();
-        self.storage.locked(|records| {
-            let fresh = ticket.0 == slots.suspensions.load();
-            let known = records.iter().zip(1u8..=u8::MAX).find(|(record, _)| {
-                record.mapping.start == mapping.start && record.mapping == *mapping
-            });
-            let (record, id) = match known {
-                Some((record, id)) => (record.clone(), id),
-                None => {
-                    if records.len() >= MAX_MAPPINGS {
-                        slots.suspend(records.len() as u8);
-                        self.flush(records);
-                    }
-                    records.push(Record::new(*mapping));
-                    (Record::new(*mapping), records.len() as u8)
-                }
+    /// Brings back the rules of the mapping of `record`, or makes room for them, and fills in what
+    /// is known of it. Fails while the cache waits for a larger room.
+    #[inline]
+    pub fn admit(self, record: &mut Record<S::Index>, ticket: Ticket) -> Option<Admitted> {
+        let state = self.state();
+        self.storage.locked(|records, slots| {
+            let mut slots: Slots<'_, _> = slots;
+            let fresh = ticket.0 == state.suspensions.load();
+            let key = Key::Mapping(record.mapping.start);
+            let is_it = |known: &Record<_>| {
+                known.mapping.start == record.mapping.start && known.mapping == record.mapping
             };
-            slots.place(id, fresh.then_some(mapping.start));
-            let flushes = slots.flushes.load();
-            (Admitted { id, flushes }, record)
-        })
+            let of_id = |id: u16| records.get(usize::from(id).wrapping_sub(1));
+            let led = (records.len() > SEARCHED_MAPPINGS)
+                .then(|| slots.ids_near(key).find(|id| of_id(*id).is_some_and(is_it)))
+                .flatten();
+            let is_full = (slots.size().mappings()..self.storage.largest().mappings())
+                .contains(&records.len());
+            let mut id = led.unwrap_or_else(|| {
+                // A failure is not charged for its search, so that is kept short.
+                let searched = if is_full {
+                    SEARCHED_MAPPINGS
+                } else {
+                    MAX_MAPPINGS
+                };
+                let position = records
+                    .get(..searched)
+                    .unwrap_or(records)
+                    .iter()
+                    .position(is_it);
+                (position.unwrap_or(records.len()) as u16).wrapping_add(1)
+            });
+            let searched = led.map_or(id, |_| 0);
+            if let Some(known) = of_id(id) {
+                (record.origin, record.tables) = (known.origin, known.tables);
+                record.index.clone_from(&known.index);
+                record.shortcut = known.shortcut;
+            } else {
+                if records.len() >= self.storage.largest().mappings() {
+                    growth::flush(self.storage, records);
+                    (id, slots) = (1, self.storage.slots_of(None));
+                }
+                if is_full {
+                    growth::note(self.storage, slots.size(), 0, records.len());
+                    return None;
+                }
+                records.push(record.clone());
+            }
+            let has_rules_back = slots.place(id, record.mapping.start, fresh);
+            if led.is_none() && usize::from(id) > SEARCHED_MAPPINGS {
+                let is_new = slots.insert(key, id, Rule::NONE, id.into()) == Some(true);
+                growth::note(self.storage, slots.size(), is_new.into(), records.len());
+            }
+            Some(Admitted {
+                id,
+                searched,
+                has_rules_back,
+                flushes: state.flushes.load(),
+            })
+        })?
     }
 
     /// Keeps the tables and index that a walk found for an admitted mapping.
     pub fn update(self, admitted: Admitted, found: &Record<S::Index>) {
-        let entries = |record: &Record<S::Index>| match &record.index {
+        let functions = |record: &Record<S::Index>| match &record.index {
             Index::Built(index) => index.len(),
             _ => 0,
         };
-        self.storage.locked(|records| {
-            if admitted.flushes != self.slots().flushes.load() {
+        self.storage.locked(|records, _| {
+            if admitted.flushes != self.state().flushes.load() {
                 return;
             }
-            if entries(found) != 0 {
+            if functions(found) != 0 {
                 let total = records
                     .iter()
-                    .map(entries)
-                    .fold(entries(found), usize::saturating_add);
-                for record in records.iter_mut().filter(|_| total > MAX_INDEX_ENTRIES) {
+                    .map(functions)
+                    .fold(functions(found), usize::saturating_add);
+                for record in records.iter_mut().filter(|_| total > MAX_INDEXED_FUNCTIONS) {
                     record.index = Index::Missing;
                 }
             }
             if let Some(record) = records.get_mut(usize::from(admitted.id).wrapping_sub(1)) {
-                *record = found.clone();
+                record.clone_from(found);
             }
         });
+        if functions(found) != 0 {
+            self.storage.has_grown();
+        }
     }
 
-    /// Keeps `rule` for `code`, and for the code around it if the rule is from `row`. `turn` is any
-    /// number that varies between calls.
+    /// Keeps `rule` for `code`, or for the code around it if the rule is from `row`. `turn` is any
+    /// number that varies between calls. Says whether it did.
+    #[inline]
     pub fn insert(
         self,
         admitted: Admitted,
-        start: u64,
         code: Code,
         rule: Rule,
         row: Option<&Row>,
         turn: usize,
-    ) {
-        let block = match (code, row) {
-            (Code::Interrupted(address), Some(row)) => Key::block_within(row, address),
-            _ => None,
-        };
-        let insert = |key: Key| {
-            if let Ok(offset) = u32::try_from(key.address().wrapping_sub(start)) {
-                self.slots().insert(key, admitted.id, offset, rule, turn);
+    ) -> bool {
+        let kept = self.storage.locked(|records, slots| {
+            if admitted.flushes != self.state().flushes.load() || !self.methods_current() {
+                return None;
             }
-        };
-        self.storage.locked(|_| {
-            if admitted.flushes == self.slots().flushes.load() && self.methods_current() {
-                insert(Key::Code(code));
-                block.into_iter().for_each(insert);
+            let mut new = 0_u64;
+            for key in Key::all_for(code, row) {
+                new = new.wrapping_add(slots.insert(key, admitted.id, rule, turn)?.into());
             }
+            growth::note(self.storage, slots.size(), new, records.len());
+            Some(())
         });
+        kept.flatten().is_some()
     }
 }

@@ -2,153 +2,86 @@
 
 //! The part of the cache that is read without a lock.
 //!
-//! A slot is one word, so it is never torn:
+//! A slot is one atomic, so it is never torn:
 //!
 //! ```text
-//! 63 ........................ 32 | 31 ... 8 | 7 ........ 0
-//! address - start of its mapping |   rule   | mapping's id
+//! 63 ...... 54 | 53 ........................ 24 | 23 ... 0
+//! mapping's id | address - start of its mapping |   rule
 //! ```
 //!
 //! It matches an address only while `starts[id]` holds the mapping's start, so one store
 //! suspends or restores all of a mapping's rules.
 
 use super::{
-    super::{table::Row, word::Word},
+    super::atomic::Atomic,
+    key::{Code, Key, ELSEWHERE, WAYS},
     rule::Rule,
+    storage::Size,
 };
+use core::ops::Range;
 
-const RETURN_SLOTS: usize = 4096;
-const INTERRUPTED_SLOTS: usize = 256;
-const BLOCK_SLOTS: usize = 512;
-/// The sizes of the aligned blocks of code that can share a rule, largest first.
-const BLOCK_BYTES: [u64; 3] = [512, 128, 32];
-/// An address may be in any slot of its aligned group, but is looked for in its own first.
-const WAYS: usize = 4;
-/// A start that nothing matches. Real ones are page-aligned, so an address that is this far from
-/// one is looked for in another group, and is the middle of no block.
-const SUSPENDED: u64 = 0xdead << 48 | 8;
+const TAG_SHIFT: u32 = 24;
+const OFFSET_BITS: u32 = 30;
+const ID_SHIFT: u32 = TAG_SHIFT + OFFSET_BITS;
 
-/// An address of code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
-    /// The next instruction of a task that was stopped.
-    Interrupted(u64),
-    /// The instruction after a call.
-    Return(u64),
+const _: () = assert!(Size::LARGEST.ids <= 1 << (u64::BITS - ID_SHIFT));
+
+/// The atomics of a cache. All zero is an empty one. Both lengths are those of a [`Size`].
+pub struct Slots<'a, W> {
+    /// The slots themselves. A group fills from the key's own way on, and only a flush frees one.
+    pub words: &'a [W],
+    /// For each id, what makes an address of a slot's tag. It is odd while that is suspended.
+    pub starts: &'a [W],
 }
 
-impl Code {
-    /// The address as it appears in a stack.
-    pub const fn address(self) -> u64 {
-        match self {
-            Self::Interrupted(address) | Self::Return(address) => address,
-        }
-    }
-
-    /// An address in the instruction whose rule applies. A call can be a function's last.
-    pub const fn instruction(self) -> u64 {
-        match self {
-            Self::Interrupted(address) => address,
-            Self::Return(address) => address.wrapping_sub(1),
-        }
+impl<W> Clone for Slots<'_, W> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
 
-/// What a slot is for.
-#[derive(Clone, Copy)]
-pub(super) enum Key {
-    Code(Code),
-    /// Every interrupted address in a block. Its middle tells both its place and its size.
-    Block(u64),
+impl<W> Copy for Slots<'_, W> {}
+
+#[inline(always)]
+fn wrapped<W>(words: &[W], index: usize) -> Option<&W> {
+    words.get(index & words.len().wrapping_sub(1))
 }
 
-impl Key {
-    /// The largest block around `address` that `row`, which is that address's, holds for.
-    pub(super) fn block_within(row: &Row, address: u64) -> Option<Self> {
-        let fits = |size: &u64| {
-            let into_block = address & size.wrapping_sub(1);
-            into_block <= row.into_row && size.wrapping_sub(into_block) <= row.to_row_end
-        };
-        let size = BLOCK_BYTES.into_iter().find(fits)?;
-        Some(Self::block(address, size))
-    }
-
-    #[inline(always)]
-    const fn block(address: u64, size: u64) -> Self {
-        Self::Block(address & size.wrapping_neg() | size >> 1)
-    }
-
-    #[inline(always)]
-    pub(super) const fn address(self) -> u64 {
-        match self {
-            Self::Code(code) => code.address(),
-            Self::Block(middle) => middle,
-        }
-    }
+#[inline(always)]
+const fn id_of(slot: u64) -> u16 {
+    (slot >> ID_SHIFT) as u16
 }
 
-/// The words of the cache. All zero is an empty one.
-pub struct Slots<W> {
-    returns: [W; RETURN_SLOTS],
-    /// Apart, because timer samples land anywhere and would push the return addresses out.
-    interrupted: [W; INTERRUPTED_SLOTS],
-    /// A timer seldom stops at the same address twice, but often near one that it has.
-    blocks: [W; BLOCK_SLOTS],
-    starts: [W; 256],
-    /// The layout and methods that `starts` is valid for.
-    pub(super) stamp: W,
-    /// How often `starts` was suspended.
-    pub(super) suspensions: W,
-    /// How often the mapping ids were given up for reuse.
-    pub(super) flushes: W,
-}
-
-impl<W: Default> Default for Slots<W> {
-    fn default() -> Self {
-        Self {
-            returns: core::array::from_fn(|_| W::default()),
-            interrupted: core::array::from_fn(|_| W::default()),
-            blocks: core::array::from_fn(|_| W::default()),
-            starts: core::array::from_fn(|_| W::default()),
-            stamp: W::default(),
-            suspensions: W::default(),
-            flushes: W::default(),
-        }
-    }
-}
-
-impl<W: Word> Slots<W> {
-    #[inline(always)]
-    fn way(&self, key: Key, way: usize) -> Option<&W> {
-        let address = key.address() as usize;
-        match key {
-            Key::Code(Code::Return(_)) => self.returns.get((address ^ way) % RETURN_SLOTS),
-            Key::Code(Code::Interrupted(_)) => {
-                self.interrupted.get((address ^ way) % INTERRUPTED_SLOTS)
-            }
-            Key::Block(_) => self
-                .blocks
-                .get((address >> 5 ^ address >> 9 ^ way) % BLOCK_SLOTS),
+impl<'a, W: Atomic> Slots<'a, W> {
+    /// How much they hold.
+    pub fn size(self) -> Size {
+        Size {
+            slots: self.words.len(),
+            ids: self.starts.len(),
         }
     }
 
     #[inline(always)]
-    fn start(&self, slot: u64) -> Option<&W> {
-        self.starts.get(usize::from(slot as u8))
+    fn start(self, id: impl Into<u64>) -> u64 {
+        wrapped(self.starts, id.into() as usize).map_or(ELSEWHERE, W::load)
     }
 
-    /// Runs `read`, which may call [`Slots::find`]. Gives nothing if ids were reused meanwhile,
-    /// as an old slot may then have matched a new mapping.
+    /// What [`Slots::start`] is unless the mapping is suspended.
+    #[inline]
+    fn true_start(self, id: u16) -> u64 {
+        let start = self.start(id);
+        start.wrapping_sub(if start & 1 == 0 { 0 } else { ELSEWHERE })
+    }
+
     #[inline(always)]
-    pub fn consistently<T>(&self, read: impl FnOnce() -> T) -> Option<T> {
-        let flushes = self.flushes.load();
-        let value = read();
-        (self.flushes.load() == flushes).then_some(value)
+    fn ways(self, key: Key) -> impl Iterator<Item = &'a W> {
+        let own = key.place();
+        (0..WAYS).map_while(move |way| wrapped(self.words, own ^ way))
     }
 
     /// The rule for `code`, if it is cached and its mapping is known to be in place.
     #[inline(always)]
-    pub fn find(&self, code: Code) -> Option<Rule> {
+    pub fn find(self, code: Code) -> Option<Rule> {
         self.find_key(Key::Code(code)).or_else(|| match code {
             Code::Interrupted(address) => self.find_block(address),
             Code::Return(_) => None,
@@ -156,67 +89,119 @@ impl<W: Word> Slots<W> {
     }
 
     #[inline(never)]
-    fn find_block(&self, address: u64) -> Option<Rule> {
-        BLOCK_BYTES
-            .into_iter()
-            .find_map(|size| self.find_key(Key::block(address, size)))
+    fn find_block(self, address: u64) -> Option<Rule> {
+        Key::blocks(address).find_map(|key| self.find_key(key))
     }
 
     #[inline(always)]
-    fn find_key(&self, key: Key) -> Option<Rule> {
-        let try_way = |way| {
-            let slot = self.way(key, way)?.load();
-            let address = self.start(slot)?.load().wrapping_add(slot >> 32);
-            (address == key.address()).then_some(Rule::from_bits(slot as u32))
+    fn find_key(self, key: Key) -> Option<Rule> {
+        let own = key.place() & self.words.len().wrapping_sub(1);
+        let matches = |slot: u64| {
+            self.start(slot >> ID_SHIFT).wrapping_add(slot >> TAG_SHIFT) == key.address()
         };
-        try_way(0)
-            .or_else(|| try_way(1))
-            .or_else(|| try_way(2))
-            .or_else(|| try_way(3))
+        let mut slot = wrapped(self.words, own)?.load();
+        // Not a loop over all ways, so that the first try needs no counter.
+        if !matches(slot) {
+            let (mut way, words) = (0_usize, self.words);
+            loop {
+                way = way.wrapping_add(1);
+                if slot == 0 || way == WAYS {
+                    return None;
+                }
+                slot = words.get(own ^ way)?.load();
+                if matches(slot) {
+                    break;
+                }
+            }
+        }
+        Some(Rule::from_bits(slot as u32))
     }
 
-    /// Takes an empty slot, else one of a suspended mapping, else the one that `turn` picks.
-    pub(super) fn insert(&self, key: Key, id: u8, offset: u32, rule: Rule, turn: usize) {
-        let ways = || (0..WAYS).filter_map(|way| self.way(key, way));
-        let suspended = |slot: &&W| {
-            self.start(slot.load())
-                .is_some_and(|at| at.load() == SUSPENDED)
-        };
-        let victim = ways()
-            .find(|slot| slot.load() == 0)
-            .or_else(|| ways().find(suspended))
-            .or_else(|| self.way(key, turn % WAYS));
+    /// The ids in the group of `key`, suspended or not.
+    pub(super) fn ids_near(self, key: Key) -> impl Iterator<Item = u16> + use<'a, W> {
+        self.ways(key).map(|slot| id_of(slot.load()))
+    }
+
+    /// Takes the key's own slot or an empty one, else one of a suspended mapping, else the one that
+    /// `turn` picks. Says whether the key is new. Fails too far into a mapping.
+    #[inline(always)]
+    pub(super) fn insert(self, key: Key, id: u16, rule: Rule, turn: usize) -> Option<bool> {
+        let tag = key.address().wrapping_sub(self.true_start(id));
+        if tag >> OFFSET_BITS != id.into() {
+            return None;
+        }
+        let new = tag << TAG_SHIFT | u64::from(rule.bits());
+        for slot in self.ways(key) {
+            let old = slot.load();
+            if old == 0 || old >> TAG_SHIFT == tag {
+                slot.store(new);
+                return Some(old == 0);
+            }
+        }
+        self.evict(key, new, turn);
+        Some(true)
+    }
+
+    #[cold]
+    fn evict(self, key: Key, new: u64, turn: usize) {
+        let victim = self
+            .ways(key)
+            .find(|slot| self.start(id_of(slot.load())) & 1 != 0)
+            .or_else(|| self.ways(key).nth(turn % WAYS));
         if let Some(slot) = victim {
-            slot.store(u64::from(offset) << 32 | u64::from(rule.bits()) | u64::from(id));
+            slot.store(new);
         }
     }
 
-    /// Makes the rules of mapping `id` apply from `start`, or nowhere.
-    pub(super) fn place(&self, id: u8, start: Option<u64>) {
-        if let Some(word) = self.start(id.into()) {
-            word.store(start.unwrap_or(SUSPENDED));
+    /// Makes the rules of mapping `id` those from `start` on, and apply if it `is_in_place`. Says
+    /// whether that is a change.
+    #[inline]
+    pub(super) fn place(self, id: u16, start: u64, is_in_place: bool) -> bool {
+        let start = (start & !1).wrapping_sub(u64::from(id) << OFFSET_BITS);
+        let start = start.wrapping_add(if is_in_place { 0 } else { ELSEWHERE });
+        let changed = self
+            .starts
+            .get(usize::from(id))
+            .filter(|at| at.load() != start);
+        changed.inspect(|at| at.store(start)).is_some()
+    }
+
+    /// Suspends the first `count` mappings.
+    pub(super) fn suspend(self, count: usize) {
+        for at in self.starts.iter().skip(1).take(count) {
+            let start = at.load();
+            if start & 1 == 0 {
+                at.store(start.wrapping_add(ELSEWHERE));
+            }
         }
     }
 
-    /// Suspends the mappings with ids up to `last_id`.
-    pub(super) fn suspend(&self, last_id: u8) {
-        for start in self.starts.iter().skip(1).take(last_id.into()) {
-            start.store(SUSPENDED);
-        }
-        self.suspensions
-            .store(self.suspensions.load().wrapping_add(1));
+    pub(super) fn clear(self) {
+        self.words.iter().for_each(|slot| slot.store(0));
     }
 
-    pub(super) fn flush(&self) {
-        for slot in self
-            .returns
-            .iter()
-            .chain(&self.interrupted)
-            .chain(&self.blocks)
-        {
-            slot.store(0);
+    /// Copies some slots to a larger cache that nobody else sees yet. Returns how many.
+    pub(super) fn copy_slots(self, part: Range<usize>, to: Slots<'_, W>) -> usize {
+        let mut copied = 0_usize;
+        let words = self.words.get(part.clone()).unwrap_or_default();
+        for (slot, index) in words.iter().map(W::load).zip(part) {
+            if slot == 0 {
+                continue;
+            }
+            let address = self.true_start(id_of(slot)).wrapping_add(slot >> TAG_SHIFT);
+            let own = Key::place_like(address, index, self.words.len());
+            let mut ways = (0..WAYS).map_while(|way| wrapped(to.words, own ^ way));
+            if let Some(free) = ways.find(|free| free.load() == 0) {
+                free.store(slot);
+                copied = copied.wrapping_add(1);
+            }
         }
-        // Last, so that a reader that sees the new count sees no old slot.
-        self.flushes.store(self.flushes.load().wrapping_add(1));
+        copied
+    }
+
+    pub(super) fn copy_starts(self, to: Slots<'_, W>) {
+        for (from, to) in self.starts.iter().zip(to.starts) {
+            to.store(from.load());
+        }
     }
 }

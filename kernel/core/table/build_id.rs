@@ -19,7 +19,7 @@ pub fn build_id(
     id: &mut [u8],
 ) -> Result<usize, Error> {
     let reader = &mut Reader { source, budget };
-    for arch in [Arch::X86_64, Arch::I386] {
+    for arch in [Arch::WIDE, Arch::NARROW] {
         if let Some(elf) = Elf::read(reader, arch)? {
             let size = elf.find_in_notes(reader, |reader, notes| search(reader, notes, id))?;
             return Ok(size.unwrap_or(0));

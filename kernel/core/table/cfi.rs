@@ -3,54 +3,32 @@
 //! Runs the call-frame instructions of a function up to one address.
 
 use super::super::arch::{Arch, COLUMNS};
-use super::eh_frame::{Cie, EhFrame, Entry, CIE_WINDOW};
+use super::eh_frame::{Cie, EhFrame, Record, CIE_WINDOW};
 use super::expression::{Block, Shape};
 use super::reader::{narrow, Cursor, Reader};
-use super::{Cfa, Error, Register, Row, Source};
+use super::{op, short, Cfa, Error, Register, Row, Shortcut, Source};
 
 /// The bytes of a program that are read at once. Most FDEs fit whole.
 const WINDOW: usize = 96;
 /// The same for the rest of a program that did not.
-const LONG_WINDOW: usize = 256;
+const LONG_WINDOW: usize = 1000;
 /// How many remembered states can be restored. Compilers need one.
 const REMEMBERED: usize = 3;
-/// What copying a state costs.
-const STATE_UNITS: u32 = 2;
+/// What a byte of a program costs, unless it is of a run of pushes.
+const BYTE_UNITS: u32 = 26;
+/// What it costs to go on in another window.
+const WINDOW_UNITS: u32 = 80;
+/// What these cost on top: restoring a register, what has no short form, and copying a state.
+const RESTORE_UNITS: u32 = 50;
+const RARE_UNITS: u32 = 250;
+const STATE_UNITS: u32 = 250;
+/// The same for starting on a run of pushes, and for failing to skip an epilogue.
+const RUN_UNITS: u32 = 70;
+const EPILOGUE_UNITS: u32 = 450;
+/// A window is left when its dear instructions have cost this much.
+const MAX_UNCHARGED_UNITS: i32 = 3000;
 /// Stands for every register that is not tracked.
 const UNTRACKED: u8 = u8::MAX;
-
-mod op {
-    pub(super) const NOP: u8 = 0x00;
-    pub(super) const SET_LOC: u8 = 0x01;
-    pub(super) const ADVANCE_LOC1: u8 = 0x02;
-    pub(super) const ADVANCE_LOC2: u8 = 0x03;
-    pub(super) const ADVANCE_LOC4: u8 = 0x04;
-    pub(super) const OFFSET_EXTENDED: u8 = 0x05;
-    pub(super) const RESTORE_EXTENDED: u8 = 0x06;
-    pub(super) const UNDEFINED: u8 = 0x07;
-    pub(super) const SAME_VALUE: u8 = 0x08;
-    pub(super) const REGISTER: u8 = 0x09;
-    pub(super) const REMEMBER_STATE: u8 = 0x0a;
-    pub(super) const RESTORE_STATE: u8 = 0x0b;
-    pub(super) const DEF_CFA: u8 = 0x0c;
-    pub(super) const DEF_CFA_REGISTER: u8 = 0x0d;
-    pub(super) const DEF_CFA_OFFSET: u8 = 0x0e;
-    pub(super) const DEF_CFA_EXPRESSION: u8 = 0x0f;
-    pub(super) const EXPRESSION: u8 = 0x10;
-    pub(super) const OFFSET_EXTENDED_SF: u8 = 0x11;
-    pub(super) const DEF_CFA_SF: u8 = 0x12;
-    pub(super) const DEF_CFA_OFFSET_SF: u8 = 0x13;
-    pub(super) const VAL_OFFSET: u8 = 0x14;
-    pub(super) const VAL_OFFSET_SF: u8 = 0x15;
-    pub(super) const VAL_EXPRESSION: u8 = 0x16;
-    pub(super) const GNU_ARGS_SIZE: u8 = 0x2e;
-    pub(super) const GNU_NEGATIVE_OFFSET_EXTENDED: u8 = 0x2f;
-    // These hold an operand in their low six bits.
-    pub(super) const ADVANCE_LOC: u8 = 0x40;
-    pub(super) const OFFSET: u8 = 0x80;
-    pub(super) const RESTORE: u8 = 0xc0;
-    pub(super) const OPERAND: u8 = 0x3f;
-}
 
 type Registers = [Register; COLUMNS];
 
@@ -78,9 +56,11 @@ struct Interpreter<'a> {
     to_next_row: u64,
     /// A ring: a state that is never restored does no harm.
     remembered: [Option<(Frame, Registers)>; REMEMBERED],
-    next_slot: usize,
-    /// Work beyond one unit a byte that is yet to be charged.
+    next_place: usize,
+    /// What is yet to be charged beyond [`BYTE_UNITS`] a byte. Below zero it has wrapped.
     extra_units: u32,
+    /// Only advances and frame offsets have been run since the first window.
+    only_pushes: bool,
 }
 
 /// Fills `row` from the FDE at file offset `fde`. `false` if that does not cover `address`.
@@ -90,17 +70,18 @@ pub(super) fn row(
     section: &EhFrame,
     fde: u64,
     address: u64,
+    shortcut: &mut Shortcut,
     row: &mut Row,
 ) -> Result<bool, Error> {
     let arch = section.arch;
     let mut buffer = [0; WINDOW];
     let Some((
-        Entry {
+        Record {
             end,
             cie: Some(cie),
         },
         mut cursor,
-    )) = section.entry(reader, fde, &mut buffer)?
+    )) = section.record(reader, fde, &mut buffer)?
     else {
         return Err(Error::Bad);
     };
@@ -112,7 +93,7 @@ pub(super) fn row(
         let (cie, cursor, end) = section.cie(reader, cie, &mut cie_buffer)?;
         (cie, Some((cursor, end)))
     };
-    let function = section.function(&cie, &mut cursor)?;
+    let function = section.function(reader.budget, &cie, &mut cursor)?;
     let into_function = address.wrapping_sub(function.start);
     if address < function.start || into_function >= function.len {
         return Ok(false);
@@ -133,18 +114,19 @@ pub(super) fn row(
         ahead: u64::MAX,
         to_next_row: u64::MAX,
         remembered: [None; REMEMBERED],
-        next_slot: 0,
+        next_place: 0,
         extra_units: 0,
+        only_pushes: false,
     };
     match prelude {
         None => interpreter.start_after_call(),
         Some((cursor, end)) => {
-            interpreter.run(reader, cursor, end)?;
+            interpreter.run(reader, cursor, end, shortcut)?;
             interpreter.initial = Some(*interpreter.registers);
         }
     }
     (interpreter.target, interpreter.ahead) = (address, into_function);
-    interpreter.run(reader, cursor, end)?;
+    interpreter.run(reader, cursor, end, shortcut)?;
 
     let (into_row, to_next_row) = (interpreter.ahead, interpreter.to_next_row);
     row.cfa = match interpreter.frame {
@@ -152,7 +134,9 @@ pub(super) fn row(
             expression: Some(cfa),
             ..
         } => cfa,
-        frame if frame.register <= arch.ip() => Cfa::Register(frame.register, frame.offset),
+        frame if frame.register <= arch.last_column() => {
+            Cfa::Register(frame.register, frame.offset)
+        }
         _ => return Err(Error::Bad),
     };
     row.return_column = cie.return_column;
@@ -167,8 +151,8 @@ pub(super) fn row(
 /// The rule for `column` just after a call.
 #[inline]
 fn after_call(arch: Arch, column: u64) -> Register {
-    if column == arch.ip().into() {
-        return Register::AtCfa((arch.word() as i32).wrapping_neg());
+    if column == arch.return_column().into() {
+        return Register::AtCfa(arch.return_address_offset());
     }
     Register::Same
 }
@@ -182,8 +166,9 @@ impl Interpreter<'_> {
     #[inline]
     fn start_after_call(&mut self) {
         let arch = self.section.arch;
-        self.define_frame(arch.sp(), arch.word() as i32);
-        self.set(arch.ip().into(), after_call(arch, arch.ip().into()));
+        self.define_frame(arch.sp(), arch.call_bytes() as i32);
+        let column = arch.return_column().into();
+        self.set(column, after_call(arch, column));
     }
 
     /// Runs the program that starts in `first` and ends at file offset `end`.
@@ -193,49 +178,163 @@ impl Interpreter<'_> {
         reader: &mut Reader<'_, impl Source>,
         first: Cursor<'_>,
         end: u64,
+        shortcut: &mut Shortcut,
     ) -> Result<(), Error> {
-        let mut buffer;
-        let (mut window, mut whole_window) = (first, false);
+        let mut buffer = None;
+        // Where the first window ended, and how far that was from the target.
+        let (mut window, mut after_first) = (first, None);
         loop {
             let start = window.position();
             let resume = self.run_window(&mut window);
-            let next = window.position();
+            let mut next = window.position();
+            if let Some((from, ahead)) = after_first.filter(|_| self.only_pushes) {
+                let distance = u64::wrapping_sub(ahead, self.ahead);
+                shortcut.offer((from, next), distance, self.frame.offset);
+            }
             // A skipped expression may reach far past the window, but costs nothing.
             let bytes = next.wrapping_sub(start).min(LONG_WINDOW as u64) as u32;
-            let units = bytes.wrapping_add(core::mem::take(&mut self.extra_units));
+            let extra = core::mem::take(&mut self.extra_units);
+            let units = bytes.wrapping_mul(BYTE_UNITS).wrapping_add(extra);
             reader.budget.spend(units)?;
-            if next > end || (whole_window && resume && next == start) {
+            if next > end || (after_first.is_some() && resume && next == start) {
                 return Err(Error::Bad);
             }
             if !resume || next == end {
                 return Ok(());
             }
-            buffer = [0; LONG_WINDOW];
-            (window, whole_window) = (reader.window(next, end, &mut buffer)?, true);
+            if after_first.is_none() {
+                after_first = Some((next, self.ahead));
+                next = self.take(shortcut, next, end);
+            }
+            let buffer = buffer.get_or_insert([0; LONG_WINDOW]);
+            self.extra_units = WINDOW_UNITS;
+            // A window is charged once it has run, so it must not cost far more than is left.
+            let affordable = reader.budget.left() / BYTE_UNITS;
+            let last = next.saturating_add(u64::from(affordable).max(WINDOW as u64));
+            window = reader.window(next, end.min(last), buffer)?;
         }
     }
 
-    /// Returns `false` at the target. Otherwise stops before an instruction that is bad or cut
-    /// short: it is bad if it fails again at the start of a window.
+    /// Returns where the program goes on, which is `next` if the shortcut is not for here.
+    #[inline]
+    fn take(&mut self, shortcut: &Shortcut, next: u64, end: u64) -> u64 {
+        self.only_pushes = self.cie.code_factor == 1;
+        let to = shortcut.leads_to(next, end, self.ahead);
+        let Some(to) = to.filter(|_| self.only_pushes) else {
+            return next;
+        };
+        self.ahead = self.ahead.wrapping_sub(shortcut.distance.into());
+        self.frame.offset = shortcut.offset;
+        to
+    }
+
+    /// Returns `false` at the target. Otherwise stops to be charged, or before an instruction that
+    /// is bad or cut short: it is bad if it fails again at the start of a window.
     #[inline(never)]
     fn run_window(&mut self, window: &mut Cursor<'_>) -> bool {
-        let mut cursor = *window;
         loop {
-            let before = cursor;
+            if self.cie.code_factor == 1 && self.run_short_forms(window) {
+                return false;
+            }
+            if window.rest().is_empty() {
+                return true;
+            }
+            let mut cursor = *window;
             match self.step(&mut cursor) {
-                Ok(true) => {}
-                result => {
-                    *window = before;
-                    return result.is_err();
-                }
+                Ok(true) => (*window, self.only_pushes) = (cursor, false),
+                result => return result.is_err(),
+            }
+            if self.is_charge_due() {
+                return true;
             }
         }
     }
 
-    /// Runs one instruction, or changes nothing. Returns `false` if it moves past the target.
     #[inline(always)]
+    fn is_charge_due(&self) -> bool {
+        self.extra_units as i32 > MAX_UNCHARGED_UNITS
+    }
+
+    /// Runs the common instructions, up to any other. Says whether it reached the target.
+    #[inline(always)]
+    fn run_short_forms(&mut self, window: &mut Cursor<'_>) -> bool {
+        let (mut bytes, mut ahead) = (window.rest(), self.ahead);
+        let (last_column, factor) = (self.section.arch.last_column(), self.cie.data_factor);
+        let is_at_target = loop {
+            if let Some((distance, rest)) = short::advance(bytes) {
+                let Some(left) = ahead.checked_sub(distance) else {
+                    self.to_next_row = distance.wrapping_sub(ahead);
+                    break true;
+                };
+                (bytes, ahead) = (rest, left);
+            }
+            if let Some((offset, rest)) = short::frame_offset(bytes) {
+                (bytes, self.frame.offset) = (rest, offset);
+                if short::starts_with_push(bytes) {
+                    (bytes, ahead) = self.run_pushes(bytes, ahead);
+                }
+                continue;
+            }
+            match *bytes {
+                [opcode @ op::OFFSET..op::RESTORE, at @ ..0x80, ref rest @ ..] => {
+                    let (column, Some(at)) = (opcode & op::OPERAND, factor.checked_mul(at.into()))
+                    else {
+                        break false;
+                    };
+                    let place = self.registers.get_mut(usize::from(column));
+                    if let Some(place) = place.filter(|_| column <= last_column) {
+                        *place = Register::AtCfa(at);
+                    }
+                    bytes = rest;
+                }
+                [op::REMEMBER_STATE, ref rest @ ..] => match short::epilogue(rest, ahead) {
+                    Some(after) => (bytes, ahead) = after,
+                    None => {
+                        self.extra_units = self.extra_units.wrapping_add(EPILOGUE_UNITS);
+                        break false;
+                    }
+                },
+                [op::DEF_CFA, number @ ..0x80, offset @ ..0x80, ref rest @ ..] => {
+                    self.define_frame(number, offset.into());
+                    bytes = rest;
+                }
+                [op::DEF_CFA_REGISTER, number @ ..0x80, ref rest @ ..] => {
+                    self.define_frame(number, self.frame.offset);
+                    bytes = rest;
+                }
+                [opcode @ op::RESTORE..=u8::MAX, ref rest @ ..] => {
+                    self.extra_units = self.extra_units.wrapping_add(RESTORE_UNITS);
+                    self.restore((opcode & op::OPERAND).into());
+                    (bytes, self.only_pushes) = (rest, false);
+                    if self.is_charge_due() {
+                        break false;
+                    }
+                }
+                [op::NOP, ref rest @ ..] => bytes = rest,
+                [op::ADVANCE_LOC..op::OFFSET, ..] => {}
+                _ => break false,
+            }
+            self.only_pushes = false;
+        };
+        self.ahead = ahead;
+        window.skip(window.rest().len().wrapping_sub(bytes.len()) as u64);
+        is_at_target
+    }
+
+    #[inline(never)]
+    fn run_pushes<'b>(&mut self, bytes: &'b [u8], mut ahead: u64) -> (&'b [u8], u64) {
+        let (rest, units) = short::pushes(bytes, &mut ahead, &mut self.frame.offset);
+        let taken = bytes.len().wrapping_sub(rest.len()) as u32;
+        let refund = (taken.wrapping_mul(BYTE_UNITS)).wrapping_sub(units.wrapping_add(RUN_UNITS));
+        self.extra_units = self.extra_units.wrapping_sub(refund);
+        (rest, ahead)
+    }
+
+    /// Runs any one instruction, or changes nothing. Returns `false` if it moves past the target.
+    #[inline(never)]
     fn step(&mut self, cursor: &mut Cursor<'_>) -> Result<bool, Error> {
         let opcode = cursor.u8()?;
+        self.extra_units = self.extra_units.wrapping_add(RARE_UNITS);
         let operand = u64::from(opcode & op::OPERAND);
         match opcode {
             op::ADVANCE_LOC..op::OFFSET => return Ok(self.advance(operand)),
@@ -243,10 +342,7 @@ impl Interpreter<'_> {
                 self.set(operand, Register::AtCfa(self.unsigned_offset(cursor)?));
             }
             op::RESTORE.. => self.restore(operand),
-            op::DEF_CFA_OFFSET => {
-                self.frame.offset = narrow(cursor.uleb()?)?;
-                self.run_pushes(cursor);
-            }
+            op::DEF_CFA_OFFSET => self.frame.offset = narrow(cursor.uleb()?)?,
             op::NOP => {}
             op::ADVANCE_LOC1 => return Ok(self.advance(cursor.unsigned(1)?)),
             op::ADVANCE_LOC2 => return Ok(self.advance(cursor.unsigned(2)?)),
@@ -255,70 +351,6 @@ impl Interpreter<'_> {
             op::RESTORE_STATE => self.restore_state()?,
             op::DEF_CFA => self.define_frame(register_number(cursor)?, narrow(cursor.uleb()?)?),
             op::DEF_CFA_REGISTER => self.define_frame(register_number(cursor)?, self.frame.offset),
-            _ => {
-                // A copy, so that the cursor can stay in registers.
-                let mut operands = *cursor;
-                let before_target = self.rare_step(opcode, &mut operands)?;
-                *cursor = operands;
-                return Ok(before_target);
-            }
-        }
-        Ok(true)
-    }
-
-    /// Takes the pairs of an advance and a new offset that come before the target. The longest
-    /// programs are thousands of them, one for each argument that a function pushes.
-    #[inline(always)]
-    fn run_pushes(&mut self, cursor: &mut Cursor<'_>) {
-        // Two pairs in their shortest form, less the operands.
-        const TWO_MASK: u64 = 0x80ff_c080_ffc0;
-        const TWO: u64 = 0x000e_4000_0e40;
-        if self.cie.code_factor != 1 {
-            return;
-        }
-        let (mut rest, mut ahead, mut offset) = (cursor.rest(), self.ahead, self.frame.offset);
-        loop {
-            while let Some(bytes) = rest.first_chunk() {
-                let word = u64::from_le_bytes(*bytes);
-                let distance = (word & 0x3f).wrapping_add(word >> 24 & 0x3f);
-                if word & TWO_MASK != TWO || distance > ahead {
-                    break;
-                }
-                ahead = ahead.wrapping_sub(distance);
-                offset = ((word >> 40) as u8).into();
-                rest = rest.get(6..).unwrap_or_default();
-            }
-            let (distance, operand) = match *rest {
-                [op @ op::ADVANCE_LOC..op::OFFSET, op::DEF_CFA_OFFSET, ref operand @ ..] => {
-                    (u64::from(op & op::OPERAND), operand)
-                }
-                [op::ADVANCE_LOC1, distance, op::DEF_CFA_OFFSET, ref operand @ ..] => {
-                    (distance.into(), operand)
-                }
-                [op::ADVANCE_LOC2, low, high, op::DEF_CFA_OFFSET, ref operand @ ..] => {
-                    (u16::from_le_bytes([low, high]).into(), operand)
-                }
-                _ => break,
-            };
-            let Some(left) = ahead.checked_sub(distance) else {
-                break;
-            };
-            (offset, rest) = match *operand {
-                [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
-                [low, high @ ..0x80, ref rest @ ..] => {
-                    (i32::from(high) << 7 | i32::from(low & 0x7f), rest)
-                }
-                _ => break,
-            };
-            ahead = left;
-        }
-        (self.ahead, self.frame.offset) = (ahead, offset);
-        cursor.skip(cursor.rest().len().wrapping_sub(rest.len()) as u64);
-    }
-
-    #[inline(never)]
-    fn rare_step(&mut self, opcode: u8, cursor: &mut Cursor<'_>) -> Result<bool, Error> {
-        match opcode {
             op::SET_LOC => return self.set_location(cursor),
             op::GNU_ARGS_SIZE => drop(cursor.uleb()?),
             op::RESTORE_EXTENDED => self.restore(cursor.uleb()?),
@@ -426,11 +458,11 @@ impl Interpreter<'_> {
 
     #[inline]
     fn set(&mut self, column: u64, rule: Register) {
-        if column > self.section.arch.ip().into() {
+        if column > self.section.arch.last_column().into() {
             return;
         }
-        if let Some(slot) = self.registers.get_mut(column as usize) {
-            *slot = rule;
+        if let Some(place) = self.registers.get_mut(column as usize) {
+            *place = rule;
         }
     }
 
@@ -445,21 +477,21 @@ impl Interpreter<'_> {
 
     fn remember_state(&mut self) {
         self.extra_units = self.extra_units.wrapping_add(STATE_UNITS);
-        if let Some(slot) = self.remembered.get_mut(self.next_slot) {
-            *slot = Some((self.frame, *self.registers));
+        if let Some(place) = self.remembered.get_mut(self.next_place) {
+            *place = Some((self.frame, *self.registers));
         }
-        let next = self.next_slot.wrapping_add(1);
-        self.next_slot = if next < REMEMBERED { next } else { 0 };
+        let next = self.next_place.wrapping_add(1);
+        self.next_place = if next < REMEMBERED { next } else { 0 };
     }
 
     fn restore_state(&mut self) -> Result<(), Error> {
         self.extra_units = self.extra_units.wrapping_add(STATE_UNITS);
-        let last = self.next_slot.checked_sub(1).unwrap_or(REMEMBERED - 1);
-        let slot = self.remembered.get_mut(last).ok_or(Error::Bad)?;
-        let (frame, registers) = slot.as_ref().ok_or(Error::Bad)?;
+        let last = self.next_place.checked_sub(1).unwrap_or(REMEMBERED - 1);
+        let place = self.remembered.get_mut(last).ok_or(Error::Bad)?;
+        let (frame, registers) = place.as_ref().ok_or(Error::Bad)?;
         (self.frame, *self.registers) = (*frame, *registers);
-        *slot = None;
-        self.next_slot = last;
+        *place = None;
+        self.next_place = last;
         Ok(())
     }
 }

@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The entries of `.eh_frame`: an FDE for each function, and the CIEs that they share.
+//! The records of `.eh_frame`: an FDE for each function, and the CIEs that they share.
 
 use super::super::arch::Arch;
 use super::pointer::Encoding;
 use super::reader::{narrow, Cursor, Reader, Region};
-use super::{Error, Source};
+use super::{Budget, Error, Source};
 
 /// The bytes of a CIE that are read at once. Its fields, short of its program, must fit.
 pub(super) const CIE_WINDOW: usize = 64;
-/// What decoding a CIE's fields costs.
-const CIE_UNITS: u32 = 16;
-/// What decoding an FDE's fields costs.
-const FDE_UNITS: u32 = 4;
-/// The bytes of a compiler's FDE fields. In a scan each further one, as of a padded LEB128
-/// number, costs a unit.
+/// What decoding a record costs, if its fields are as short as a compiler's.
+const RECORD_UNITS: u32 = 70;
+/// What addresses cost on top in any encoding but the usual one.
+const ENCODING_UNITS: u32 = 350;
+/// The bytes of a compiler's FDE fields.
 const USUAL_FIELDS: u32 = 13;
+/// What each further one costs, as of a padded LEB128 number, and each of a CIE's.
+const FIELD_BYTE_UNITS: u32 = 25;
 
 /// The section, or at least where it starts and a limit to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,9 +27,9 @@ pub(super) struct EhFrame {
     pub(super) arch: Arch,
 }
 
-/// What every entry starts with.
-pub(super) struct Entry {
-    /// The file offset of the next entry.
+/// What every record starts with.
+pub(super) struct Record {
+    /// The file offset of the next record.
     pub(super) end: u64,
     /// For an FDE, the file offset of its CIE.
     pub(super) cie: Option<u64>,
@@ -61,20 +62,10 @@ impl Cie {
         Self {
             code_factor: 1,
             data_factor: (arch.word() as i32).wrapping_neg(),
-            return_column: arch.ip(),
+            return_column: arch.return_column(),
             encoding: Encoding::PC_RELATIVE_I32,
             signal_frame: false,
             augmented: true,
-        }
-    }
-
-    /// How [`Cie::usual`] is spelled.
-    const fn usual_bytes(arch: Arch) -> &'static [u8; 24] {
-        match arch {
-            Arch::X86_64 => {
-                b"\x14\0\0\0\0\0\0\0\x01zR\0\x01\x78\x10\x01\x1b\x0c\x07\x08\x90\x01\0\0"
-            }
-            Arch::I386 => b"\x14\0\0\0\0\0\0\0\x01zR\0\x01\x7c\x08\x01\x1b\x0c\x04\x04\x88\x01\0\0",
         }
     }
 }
@@ -88,7 +79,7 @@ impl EhFrame {
         }
     }
 
-    /// Looks for the usual CIE, which comes first or follows the entries of `_start`.
+    /// Looks for the usual CIE, which comes first or follows the records of `_start`.
     pub(super) fn new(
         reader: &mut Reader<'_, impl Source>,
         arch: Arch,
@@ -103,8 +94,8 @@ impl EhFrame {
         let mut buffer = [0; 96];
         let mut cursor = reader.window(region.start(), region.end(), &mut buffer)?;
         while let Some(bytes) = cursor.rest().first_chunk() {
-            reader.budget.spend(1)?;
-            if bytes == Cie::usual_bytes(arch) {
+            reader.budget.spend(RECORD_UNITS)?;
+            if bytes == arch.usual_cie() {
                 section.usual_cie = cursor.position() as u32;
                 break;
             }
@@ -119,19 +110,19 @@ impl EhFrame {
         self.usual_cie != 0 && cie == self.usual_cie.into()
     }
 
-    /// Reads the start of the entry at `offset`, and returns a cursor on what follows.
+    /// Reads the start of the record at `offset`, and returns a cursor on what follows.
     /// `None` is the mark that ends the section.
     #[inline(always)]
-    pub(super) fn entry<'b>(
+    pub(super) fn record<'b>(
         &self,
         reader: &mut Reader<'_, impl Source>,
         offset: u64,
         buffer: &'b mut [u8],
-    ) -> Result<Option<(Entry, Cursor<'b>)>, Error> {
+    ) -> Result<Option<(Record, Cursor<'b>)>, Error> {
         if !self.region.holds(offset) {
             return Err(Error::Bad);
         }
-        reader.budget.spend(FDE_UNITS)?;
+        reader.budget.spend(RECORD_UNITS)?;
         let mut cursor = reader.window(offset, self.region.end(), buffer)?;
         let len = match cursor.u32()? {
             u32::MAX => cursor.u64()?,
@@ -150,7 +141,7 @@ impl EhFrame {
             0 => None,
             distance => Some(body.wrapping_sub(distance)),
         };
-        Ok(Some((Entry { end, cie }, cursor)))
+        Ok(Some((Record { end, cie }, cursor)))
     }
 
     /// Reads the CIE at `offset`. Also returns a cursor on its program, and where that ends.
@@ -160,11 +151,12 @@ impl EhFrame {
         offset: u64,
         buffer: &'b mut [u8; CIE_WINDOW],
     ) -> Result<(Cie, Cursor<'b>, u64), Error> {
-        reader.budget.spend(CIE_UNITS)?;
-        let Some((Entry { end, cie: None }, mut cursor)) = self.entry(reader, offset, buffer)?
+        let Some((Record { end, cie: None }, mut cursor)) = self.record(reader, offset, buffer)?
         else {
             return Err(Error::Bad);
         };
+        let bytes = cursor.rest().len() as u32;
+        reader.budget.spend(bytes.wrapping_mul(FIELD_BYTE_UNITS))?;
         let version = cursor.u8()?;
         let mut letters = cursor;
         while cursor.u8()? != 0 {}
@@ -185,7 +177,7 @@ impl EhFrame {
             signal_frame: false,
             augmented: letters.rest().first() == Some(&b'z'),
         };
-        if cie.return_column > self.arch.ip() {
+        if cie.return_column > self.arch.last_column() {
             return Err(Error::Bad);
         }
         let mut data = Cursor::new(&[], 0);
@@ -214,13 +206,20 @@ impl EhFrame {
 
     /// Decodes the fields of an FDE, and leaves `cursor` on its program.
     #[inline(always)]
-    pub(super) fn function(&self, cie: &Cie, cursor: &mut Cursor<'_>) -> Result<Function, Error> {
+    pub(super) fn function(
+        &self,
+        budget: &mut Budget,
+        cie: &Cie,
+        cursor: &mut Cursor<'_>,
+    ) -> Result<Function, Error> {
+        let unread = cursor.rest().len();
         let (start, len);
         if cie.encoding == Encoding::PC_RELATIVE_I32 {
             let here = self.region.address_of(cursor.position());
             start = self.arch.wrap(here.wrapping_add_signed(cursor.signed(4)?));
             len = cursor.signed(4)? as u64;
         } else {
+            budget.spend(ENCODING_UNITS)?;
             // A copy, so that the caller's cursor can stay in registers.
             let mut fields = *cursor;
             start = cie
@@ -232,6 +231,10 @@ impl EhFrame {
         if cie.augmented {
             let len = cursor.uleb()?;
             cursor.skip(len);
+        }
+        let fields = unread.wrapping_sub(cursor.rest().len()) as u32;
+        if let Some(further) = fields.checked_sub(USUAL_FIELDS) {
+            budget.spend(further.wrapping_mul(FIELD_BYTE_UNITS))?;
         }
         let len = narrow::<u32, _>(len)?.into();
         Ok(Function { start, len })
@@ -247,10 +250,10 @@ impl EhFrame {
         let mut offset = self.region.start();
         let (mut buffer, mut cie_buffer) = ([0; 48], [0; CIE_WINDOW]);
         while offset < self.region.end() {
-            let Some((entry, mut cursor)) = self.entry(reader, offset, &mut buffer)? else {
+            let Some((record, mut cursor)) = self.record(reader, offset, &mut buffer)? else {
                 break;
             };
-            if let Some(wanted) = entry.cie {
+            if let Some(wanted) = record.cie {
                 let cie = match last_cie {
                     _ if self.is_usual(wanted) => Cie::usual(self.arch),
                     Some((known, cie)) if known == wanted => cie,
@@ -260,13 +263,9 @@ impl EhFrame {
                         cie
                     }
                 };
-                let unread = cursor.rest().len();
-                let function = self.function(&cie, &mut cursor)?;
-                let fields = unread.wrapping_sub(cursor.rest().len()) as u32;
-                reader.budget.spend(fields.saturating_sub(USUAL_FIELDS))?;
-                visit(function, offset)?;
+                visit(self.function(reader.budget, &cie, &mut cursor)?, offset)?;
             }
-            offset = entry.end;
+            offset = record.end;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::{Error, Source};
 const VERSION: u8 = 1;
 /// Two `i32` from the start of the header: a function's address, and its FDE's.
 const ENTRY_SIZE: u64 = 8;
-/// How many entries the last read of a search takes.
+/// How many pairs the last read of a search takes.
 const FEW: usize = 8;
 
 /// The search table.
@@ -31,12 +31,12 @@ pub(super) fn read(
 ) -> Result<(u64, SearchTable), Error> {
     let mut buffer = [0; 32];
     let mut cursor = reader.window(header.start(), header.end(), &mut buffer)?;
-    let [version, address, count, entries] = cursor.array()?;
+    let [version, address, count, pairs] = cursor.array()?;
     if version != VERSION {
         return Err(Error::Bad);
     }
     let eh_frame = Encoding(address).address(&mut cursor, arch, header, Some(header.address))?;
-    if Encoding(count) == Encoding::OMITTED || Encoding(entries) != Encoding::DATA_RELATIVE_I32 {
+    if Encoding(count) == Encoding::OMITTED || Encoding(pairs) != Encoding::DATA_RELATIVE_I32 {
         return Ok((eh_frame, SearchTable::NONE));
     }
     let count = Encoding(count).number(&mut cursor, arch)?;
@@ -63,6 +63,12 @@ impl SearchTable {
         self.count == 0
     }
 
+    /// Its offset and length in the file.
+    pub(super) fn extent(&self) -> (u64, u64) {
+        let len = u64::from(self.count).wrapping_mul(ENTRY_SIZE);
+        (self.offset.into(), len)
+    }
+
     /// The address of the FDE of the last function that starts at or before `address`.
     #[inline]
     pub(super) fn find(
@@ -72,11 +78,7 @@ impl SearchTable {
         code: &Region,
         address: u64,
     ) -> Result<Option<u64>, Error> {
-        let target = address.wrapping_sub(self.base) as i64;
-        let target = match arch {
-            Arch::X86_64 => target,
-            Arch::I386 => (target as i32).into(),
-        };
+        let target = arch.signed(address.wrapping_sub(self.base));
         let below = address.wrapping_sub(code.address) as u32;
         let search = Search::new(self.count, below, code.len.wrapping_sub(below));
         let (first, end) = search.narrow(FEW as u32, |index| {
@@ -85,10 +87,10 @@ impl SearchTable {
         })?;
 
         let mut buffer = [0; FEW * ENTRY_SIZE as usize];
-        let mut entries: Cursor<'_> =
+        let mut pairs: Cursor<'_> =
             reader.window(self.offset_of(first), self.offset_of(end), &mut buffer)?;
         let mut found = None;
-        while let (Ok(start), Ok(fde)) = (entries.signed(4), entries.signed(4)) {
+        while let (Ok(start), Ok(fde)) = (pairs.signed(4), pairs.signed(4)) {
             if start > target {
                 break;
             }

@@ -2,9 +2,9 @@
 
 //! ELF program and section headers.
 
-use super::super::arch::Arch;
+use super::super::arch::{Arch, SHT_UNWIND};
 use super::reader::{Cursor, Reader, Region};
-use super::{Error, Source};
+use super::{Budget, Error, Source};
 
 const PT_LOAD: u32 = 1;
 const PT_NOTE: u32 = 4;
@@ -12,16 +12,18 @@ const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PT_GNU_SFRAME: u32 = 0x6474_e554;
 const PF_X: u32 = 1;
 const SHT_PROGBITS: u32 = 1;
-const SHT_X86_64_UNWIND: u32 = 0x7000_0001;
 const SHF_ALLOC: u64 = 2;
 const SHF_EXECINSTR: u64 = 4;
 /// `PN_XNUM` and `SHN_XINDEX`: the real number is in the first section header.
 const EXTENDED: u32 = 0xffff;
+/// What decoding a program or section header costs.
+const HEADER_UNITS: u32 = 50;
+/// The bytes of program headers that are read at once. Most files' take two such reads.
+const HEADERS_WINDOW: usize = 448;
 
 /// What differs between the two ELF classes.
 struct Class {
     id: u8,
-    machine: u16,
     header_size: u64,
     segment_size: u64,
     section_size: u64,
@@ -29,16 +31,14 @@ struct Class {
 
 const fn class(arch: Arch) -> Class {
     match arch {
-        Arch::X86_64 => Class {
+        Arch::WIDE => Class {
             id: 2,
-            machine: 62,
             header_size: 64,
             segment_size: 56,
             section_size: 64,
         },
-        Arch::I386 => Class {
+        Arch::NARROW => Class {
             id: 1,
-            machine: 3,
             header_size: 52,
             segment_size: 32,
             section_size: 40,
@@ -103,6 +103,51 @@ pub(super) fn entry_point(reader: &mut Reader<'_, impl Source>) -> Result<u64, E
     reader.array(24).map(u64::from_le_bytes)
 }
 
+/// What [`place`] finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placed {
+    /// The source is no ELF image for this processor.
+    NoImage,
+    /// It loads no code there.
+    NoCode,
+    /// The range starts at this offset in the image.
+    At(u64),
+}
+
+/// Finds the code that an image loads into `range`, whose addresses count from its header.
+#[inline(never)]
+pub fn place(
+    source: &mut impl Source,
+    budget: &mut Budget,
+    arch: Arch,
+    range: core::ops::Range<u64>,
+) -> Result<Placed, Error> {
+    let reader = &mut Reader { source, budget };
+    let Some(elf) = Elf::read(reader, arch)? else {
+        return Ok(Placed::NoImage);
+    };
+    let mut header_address = None;
+    let found = elf.find_segment(
+        reader,
+        |_,
+         Segment {
+             kind,
+             flags,
+             extent,
+         }| {
+            if kind != PT_LOAD {
+                return Ok(None);
+            }
+            let first = *header_address.get_or_insert(extent.address.wrapping_sub(extent.offset));
+            let start = extent.address.wrapping_sub(first);
+            let overlaps = start < range.end && range.start < start.saturating_add(extent.len);
+            let offset = extent.offset.wrapping_add(range.start).wrapping_sub(start);
+            Ok((overlaps && flags & PF_X != 0).then_some(Placed::At(offset)))
+        },
+    )?;
+    Ok(found.unwrap_or(Placed::NoCode))
+}
+
 /// The file header.
 pub(super) struct Elf {
     arch: Arch,
@@ -128,7 +173,7 @@ impl Elf {
             return Ok(None);
         }
         cursor.skip(12); // The rest of e_ident, and e_type.
-        if cursor.u16()? != class.machine {
+        if cursor.u16()? != arch.elf_machine() {
             return Ok(None);
         }
         cursor.skip(arch.word().wrapping_add(4)); // e_version, e_entry
@@ -168,20 +213,25 @@ impl Elf {
             eh_frame_hdr: Region::EMPTY,
             sframe: Region::EMPTY,
         };
-        for index in 0..self.segments.count {
-            let Segment {
-                kind,
-                flags,
-                extent,
-            } = self.segment(reader, index)?;
-            let holds_code = code >= extent.offset && code.wrapping_sub(extent.offset) < extent.len;
-            match kind {
-                PT_LOAD if holds_code && flags & PF_X != 0 => layout.code = extent.region()?,
-                PT_GNU_EH_FRAME => layout.eh_frame_hdr = extent.region()?,
-                PT_GNU_SFRAME => layout.sframe = extent.region()?,
-                _ => {}
-            }
-        }
+        self.find_segment(
+            reader,
+            |_,
+             Segment {
+                 kind,
+                 flags,
+                 extent,
+             }| {
+                let holds_code =
+                    code >= extent.offset && code.wrapping_sub(extent.offset) < extent.len;
+                match kind {
+                    PT_LOAD if holds_code && flags & PF_X != 0 => layout.code = extent.region()?,
+                    PT_GNU_EH_FRAME => layout.eh_frame_hdr = extent.region()?,
+                    PT_GNU_SFRAME => layout.sframe = extent.region()?,
+                    _ => {}
+                }
+                Ok(None::<()>)
+            },
+        )?;
         Ok(layout)
     }
 
@@ -191,16 +241,10 @@ impl Elf {
         reader: &mut Reader<'_, S>,
         mut search: impl FnMut(&mut Reader<'_, S>, Region) -> Result<Option<T>, Error>,
     ) -> Result<Option<T>, Error> {
-        for index in 0..self.segments.count {
-            let Segment { kind, extent, .. } = self.segment(reader, index)?;
-            if kind != PT_NOTE {
-                continue;
-            }
-            if let Some(found) = search(reader, extent.region()?)? {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
+        self.find_segment(reader, |reader, segment| match segment.kind {
+            PT_NOTE => search(reader, segment.extent.region()?),
+            _ => Ok(None),
+        })
     }
 
     /// From `address` to the end of the loaded segment that holds it.
@@ -209,15 +253,15 @@ impl Elf {
         reader: &mut Reader<'_, impl Source>,
         address: u64,
     ) -> Result<Region, Error> {
-        for index in 0..self.segments.count {
-            let Segment { kind, extent, .. } = self.segment(reader, index)?;
+        let found = self.find_segment(reader, |_, Segment { kind, extent, .. }| {
             let skipped = address.wrapping_sub(extent.address);
-            if kind == PT_LOAD && skipped < extent.len {
-                let offset = extent.offset.saturating_add(skipped);
-                return Region::new(offset, extent.len.wrapping_sub(skipped), address);
+            if kind != PT_LOAD || skipped >= extent.len {
+                return Ok(None);
             }
-        }
-        Err(Error::Bad)
+            let offset = extent.offset.saturating_add(skipped);
+            Region::new(offset, extent.len.wrapping_sub(skipped), address).map(Some)
+        })?;
+        found.ok_or(Error::Bad)
     }
 
     /// The `.eh_frame` section. A program runs without section headers, so damaged ones only
@@ -248,7 +292,7 @@ impl Elf {
         for index in 1..u32::try_from(count).unwrap_or(0) {
             let section = self.section(reader, index)?;
             let name = u64::from(section.name);
-            if matches!(section.kind, SHT_PROGBITS | SHT_X86_64_UNWIND)
+            if matches!(section.kind, SHT_PROGBITS | SHT_UNWIND)
                 && section.flags & (SHF_ALLOC | SHF_EXECINSTR) == SHF_ALLOC
                 && name.wrapping_add(NAME.len() as u64) <= names.len
                 && reader.array(names.offset.saturating_add(name))? == NAME
@@ -259,22 +303,44 @@ impl Elf {
         Ok(None)
     }
 
-    #[inline]
-    fn segment(&self, reader: &mut Reader<'_, impl Source>, index: u32) -> Result<Segment, Error> {
-        let at = self.segments.offset_of(index);
+    /// The first thing that `search` finds in a program header.
+    #[inline(always)]
+    fn find_segment<S: Source, T>(
+        &self,
+        reader: &mut Reader<'_, S>,
+        mut search: impl FnMut(&mut Reader<'_, S>, Segment) -> Result<Option<T>, Error>,
+    ) -> Result<Option<T>, Error> {
+        let size = class(self.arch).segment_size;
+        let end = self
+            .segments
+            .offset_of(self.segments.count)
+            .min(reader.source.size());
+        let (mut buffer, mut cursor) =
+            ([0; HEADERS_WINDOW], Cursor::new(&[], self.segments.offset));
+        for _ in 0..self.segments.count {
+            reader.budget.spend(HEADER_UNITS)?;
+            if (cursor.rest().len() as u64) < size {
+                cursor = reader.window(cursor.position(), end, &mut buffer)?;
+            }
+            if let Some(found) = search(reader, self.segment(cursor)?)? {
+                return Ok(Some(found));
+            }
+            cursor.skip(self.segments.stride.into());
+        }
+        Ok(None)
+    }
+
+    #[inline(always)]
+    fn segment(&self, mut cursor: Cursor<'_>) -> Result<Segment, Error> {
         let (kind, flags, offset, address, len);
         match self.arch {
-            Arch::X86_64 => {
-                let bytes = reader.array::<40>(at)?;
-                let mut cursor = Cursor::new(&bytes, at);
+            Arch::WIDE => {
                 (kind, flags) = (cursor.u32()?, cursor.u32()?);
                 (offset, address) = (cursor.u64()?, cursor.u64()?);
                 cursor.skip(8); // p_paddr
                 len = cursor.u64()?;
             }
-            Arch::I386 => {
-                let bytes = reader.array::<28>(at)?;
-                let mut cursor = Cursor::new(&bytes, at);
+            Arch::NARROW => {
                 kind = cursor.u32()?;
                 (offset, address) = (cursor.unsigned(4)?, cursor.unsigned(4)?);
                 cursor.skip(4); // p_paddr
@@ -300,6 +366,7 @@ impl Elf {
         if self.sections.offset == 0 || u64::from(self.sections.stride) < size {
             return Err(Error::Bad);
         }
+        reader.budget.spend(HEADER_UNITS)?;
         let word = self.arch.word();
         let start = self.sections.offset_of(index);
         let mut buffer = [0; 48];

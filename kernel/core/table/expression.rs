@@ -12,8 +12,12 @@ const MAX_LEN: usize = 128;
 const MAX_DEPTH: usize = 16;
 /// The longest expression that can have a [`Shape`]: an opcode, a number and `DW_OP_deref`.
 const MAX_SHAPED_LEN: u64 = 12;
-/// What a read of the task's memory costs.
-const MEMORY_UNITS: u32 = 2;
+/// What an evaluation costs before its first operation, and for each byte.
+const START_UNITS: u32 = 150;
+const BYTE_UNITS: u32 = 20;
+/// What an operation costs on top, and one that reads the task's memory.
+const OPERATION_UNITS: u32 = 30;
+const MEMORY_UNITS: u32 = 100;
 
 mod op {
     pub(super) const DEREF: u8 = 0x06;
@@ -130,6 +134,8 @@ impl Expression {
     ) -> Result<u64, Error> {
         let mut buffer = [0; MAX_LEN];
         let bytes = buffer.get_mut(..self.len.into()).ok_or(Error::Bad)?;
+        let units = u32::from(self.len).wrapping_mul(BYTE_UNITS);
+        budget.spend(units.wrapping_add(START_UNITS))?;
         Reader { source, budget }.fill(self.offset.into(), bytes)?;
         let mut stack = Stack {
             arch,
@@ -143,7 +149,7 @@ impl Expression {
         while let Ok(opcode) = cursor.u8() {
             budget.spend(match opcode {
                 op::DEREF | op::DEREF_SIZE => MEMORY_UNITS,
-                _ => 1,
+                _ => OPERATION_UNITS,
             })?;
             stack.step(opcode, &mut cursor, machine)?;
         }
@@ -178,10 +184,7 @@ impl Stack {
     }
 
     fn signed(&self, value: u64) -> i64 {
-        match self.arch {
-            Arch::X86_64 => value as i64,
-            Arch::I386 => (value as i32).into(),
-        }
+        self.arch.signed(value)
     }
 
     fn step(

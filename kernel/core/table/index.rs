@@ -2,7 +2,7 @@
 
 //! A search table for an `.eh_frame` that came without one.
 //!
-//! An entry has a function's distance into the code segment in its high half, and the file
+//! A key has a function's distance into the code segment in its high half, and the file
 //! offset of its FDE in its low half.
 
 use super::eh_frame::{EhFrame, Function};
@@ -11,6 +11,10 @@ use super::{Budget, Error, Source};
 
 /// The size of an FDE with no instructions and 32-bit addresses, or padded 16-bit ones.
 const SMALLEST_FDE: u32 = 16;
+/// What it costs to compare and move a key.
+const MOVE_UNITS: u32 = 25;
+/// What [`find`] costs in the largest index.
+pub(super) const FIND_UNITS: u32 = 200;
 
 pub(super) fn capacity(section: &EhFrame) -> usize {
     (section.region.len / SMALLEST_FDE) as usize
@@ -19,15 +23,15 @@ pub(super) fn capacity(section: &EhFrame) -> usize {
 /// The file offset of the FDE of the last function that starts at or before `into_code`.
 #[inline]
 pub(super) fn find(index: &[u64], into_code: u32) -> Option<u64> {
-    let after = index.partition_point(|entry| (entry >> 32) as u32 <= into_code);
+    let after = index.partition_point(|key| (key >> 32) as u32 <= into_code);
     index
         .get(after.wrapping_sub(1))
-        .map(|entry| entry & 0xffff_ffff)
+        .map(|key| key & 0xffff_ffff)
 }
 
-/// The entry of a function, unless it is empty or starts outside `code`.
+/// The key of a function, unless it is empty or starts outside `code`.
 #[inline]
-fn entry_of(code: &Region, function: Function, fde: u64) -> Option<u64> {
+fn key_of(code: &Region, function: Function, fde: u64) -> Option<u64> {
     let into_code = function.start.wrapping_sub(code.address);
     (function.len != 0 && into_code < code.len.into()).then_some(into_code << 32 | fde)
 }
@@ -42,16 +46,16 @@ pub(super) fn find_by_scan(
 ) -> Result<Option<u64>, Error> {
     let (mut best, mut covers) = (None, false);
     let scanned = section.scan(reader, |function, fde| {
-        let entry = entry_of(code, function, fde);
-        let into_function = entry.and_then(|entry| into_code.checked_sub((entry >> 32) as u32));
-        if let Some(into_function) = into_function.filter(|_| entry > best) {
-            (best, covers) = (entry, u64::from(into_function) < function.len);
+        let key = key_of(code, function, fde);
+        let into_function = key.and_then(|key| into_code.checked_sub((key >> 32) as u32));
+        if let Some(into_function) = into_function.filter(|_| key > best) {
+            (best, covers) = (key, u64::from(into_function) < function.len);
         }
         Ok(())
     });
     match scanned {
-        // The entries before a malformed one still serve.
-        Ok(()) | Err(Error::Bad) if covers => Ok(best.map(|entry| entry & 0xffff_ffff)),
+        // The records before a malformed one still serve.
+        Ok(()) | Err(Error::Bad) if covers => Ok(best.map(|key| key & 0xffff_ffff)),
         _ => scanned.map(|()| None),
     }
 }
@@ -67,7 +71,7 @@ pub(super) fn build(
     let (mut run, mut strays_start) = (0_usize, index.len());
     let mut room = capacity(section);
     section.scan(reader, |function, fde| {
-        let Some(entry) = entry_of(code, function, fde) else {
+        let Some(key) = key_of(code, function, fde) else {
             return Ok(());
         };
         room = room.checked_sub(1).ok_or(Error::Bad)?;
@@ -76,14 +80,14 @@ pub(super) fn build(
         }
         match index.get(run.wrapping_sub(1)) {
             // Either may be the one that is out of place.
-            Some(&last) if last > entry => {
+            Some(&last) if last > key => {
                 run = run.wrapping_sub(1);
                 strays_start = strays_start.wrapping_sub(2);
                 put(index, strays_start, last);
-                put(index, strays_start.wrapping_add(1), entry);
+                put(index, strays_start.wrapping_add(1), key);
             }
             _ => {
-                put(index, run, entry);
+                put(index, run, key);
                 run = run.wrapping_add(1);
             }
         }
@@ -99,7 +103,7 @@ pub(super) fn build(
     }
     // There is no room to merge in.
     for (to, from) in (run..count).zip(strays_start..index.len()) {
-        reader.budget.spend(1)?;
+        reader.budget.spend(MOVE_UNITS)?;
         put(index, to, index.get(from).copied().unwrap_or(0));
     }
     heap_sort(index.get_mut(..count).ok_or(Error::Bad)?, reader.budget)?;
@@ -107,13 +111,13 @@ pub(super) fn build(
 }
 
 #[inline]
-fn put(index: &mut [u64], at: usize, entry: u64) {
-    if let Some(slot) = index.get_mut(at) {
-        *slot = entry;
+fn put(index: &mut [u64], at: usize, key: u64) {
+    if let Some(place) = index.get_mut(at) {
+        *place = key;
     }
 }
 
-/// Merges `strays` with the first `run` entries of `merged`, which has room for just both.
+/// Merges `strays` with the first `run` keys of `merged`, which has room for just both.
 fn merge(
     merged: &mut [u64],
     mut run: usize,
@@ -121,7 +125,7 @@ fn merge(
     budget: &mut Budget,
 ) -> Result<(), Error> {
     while let Some((&stray, rest)) = strays.split_last() {
-        budget.spend(1)?;
+        budget.spend(MOVE_UNITS)?;
         let to = run.wrapping_add(rest.len());
         match merged.get(run.wrapping_sub(1)) {
             Some(&last) if last > stray => {
@@ -153,10 +157,9 @@ fn heap_sort(mut heap: &mut [u64], budget: &mut Budget) -> Result<(), Error> {
 }
 
 fn sift_down(heap: &mut [u64], mut at: usize, budget: &mut Budget) -> Result<(), Error> {
-    const LEVELS_PER_UNIT: u32 = 4;
     let levels = usize::BITS.wrapping_sub(heap.len().leading_zeros());
-    budget.spend((levels / LEVELS_PER_UNIT).wrapping_add(1))?;
-    let Some(&entry) = heap.get(at) else {
+    budget.spend(levels.wrapping_mul(MOVE_UNITS))?;
+    let Some(&key) = heap.get(at) else {
         return Ok(());
     };
     loop {
@@ -168,11 +171,11 @@ fn sift_down(heap: &mut [u64], mut at: usize, budget: &mut Budget) -> Result<(),
             left
         };
         match heap.get(child) {
-            Some(&larger) if larger > entry => put(heap, at, larger),
+            Some(&larger) if larger > key => put(heap, at, larger),
             _ => break,
         }
         at = child;
     }
-    put(heap, at, entry);
+    put(heap, at, key);
     Ok(())
 }

@@ -57,7 +57,7 @@ impl Encoding {
 
     /// Reads an address that lies in `region`. Only `.eh_frame_hdr` has a `data_base`.
     ///
-    /// Indirect pointers are filled in by the loader, and x86 defines no text or function base,
+    /// Indirect pointers are filled in by the loader, and Linux uses no text or function base,
     /// so those can be skipped but not followed.
     pub(super) fn address(
         self,

@@ -4,10 +4,11 @@
 
 use super::{Budget, Error, Source};
 
-/// What a read costs before its bytes: it may have to look up a page.
-const READ_UNITS: u32 = 4;
-/// How many copied bytes cost one more unit.
-const BYTES_PER_UNIT: usize = 64;
+/// What a read costs, besides a unit for every two bytes.
+const READ_UNITS: u32 = 50;
+/// What it costs to look up a page.
+const PAGE_UNITS: u32 = 280;
+const PAGE_SHIFT: u32 = 12;
 
 /// A range of the file's first 4 GiB, and the ELF address of its first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,17 +74,30 @@ pub(super) struct Reader<'a, S> {
 }
 
 impl<S: Source> Reader<'_, S> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
-        let copy_units = (buffer.len() / BYTES_PER_UNIT) as u32;
-        self.budget.spend(READ_UNITS.wrapping_add(copy_units))?;
-        match offset.checked_add(buffer.len() as u64) {
-            Some(end) if end <= self.source.size() => self.source.read(offset, buffer),
-            _ => Err(Error::Bad),
+        let units = READ_UNITS.wrapping_add(buffer.len() as u32 / 2);
+        self.budget.spend(units)?;
+        match self.source.read_at_hand(offset, buffer) {
+            true => Ok(()),
+            false => self.look_up(offset, buffer),
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn look_up(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        let end = offset.saturating_add(buffer.len() as u64);
+        let (first, last) = (offset >> PAGE_SHIFT, end.wrapping_sub(1) >> PAGE_SHIFT);
+        let known = core::mem::replace(&mut self.budget.page, last);
+        let pages = u32::from(first != known).wrapping_add((last != first).into());
+        self.budget.spend(pages.wrapping_mul(PAGE_UNITS))?;
+        if end > self.source.size() {
+            return Err(Error::Bad);
+        }
+        self.source.read(offset, buffer)
+    }
+
+    #[inline(always)]
     pub(super) fn array<const N: usize>(&mut self, offset: u64) -> Result<[u8; N], Error> {
         let mut bytes = [0; N];
         self.fill(offset, &mut bytes)?;

@@ -5,7 +5,7 @@
 use super::super::arch::COLUMNS;
 
 /// A DWARF expression, by its place in the file.
-// Packed, so that a rule fits in a word.
+// Packed, so that a rule fits in 8 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, packed(2))]
 pub struct Expression {

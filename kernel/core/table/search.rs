@@ -7,15 +7,15 @@ use super::Error;
 /// After this many guesses the table is taken to be lopsided, and the rest is bisected.
 const GUESSES: u32 = 12;
 
-/// The entries that may still be the last one at or before the target.
+/// The functions that may still be the last one at or before the target.
 pub(super) struct Search {
-    /// Entries before this one start at or before the target.
+    /// Functions before this one start at or before the target.
     low: u32,
-    /// This entry and all after it start after the target.
+    /// This function and all after it start after the target.
     high: u32,
-    /// How far the target is from the entry before `low`.
+    /// How far the target is from the function before `low`.
     below: u32,
-    /// How far the target is from entry `high`.
+    /// How far the target is from function `high`.
     above: u32,
     guesses: u32,
 }
@@ -33,8 +33,8 @@ impl Search {
         }
     }
 
-    /// Narrows the search down to at most `few` entries, and returns the first and the end.
-    /// `distance` gives the target less the start of an entry.
+    /// Narrows the search down to at most `few` functions, and returns the first and the end.
+    /// `distance` gives the target less the start of a function.
     #[inline(always)]
     pub(super) fn narrow(
         mut self,
@@ -64,7 +64,7 @@ impl Search {
         Ok((self.low.saturating_sub(1), self.high))
     }
 
-    /// An entry in `low..high`, as if the functions were all of one size.
+    /// A function in `low..high`, as if the functions were all of one size.
     #[inline]
     fn guess(&mut self) -> u32 {
         let count = self.high.wrapping_sub(self.low);

@@ -8,9 +8,8 @@ use super::reader::{narrow, Cursor, Reader, Region};
 use super::search::Search;
 use super::{Cfa, Error, Register, Row, Source};
 
-const ARCH: Arch = Arch::X86_64;
+const ARCH: Arch = Arch::WIDE;
 const MAGIC: u16 = 0xdee2;
-const ABI_AMD64: u8 = 3;
 const HEADER_SIZE: usize = 28;
 
 // The header's flags.
@@ -30,6 +29,9 @@ const KIND_FLEXIBLE: u8 = 1;
 
 /// The bytes of rows that are read at once: more than the longest row.
 const WINDOW: usize = 80;
+/// What it costs to pass a row, and to decode the rules of one.
+const ROW_UNITS: u32 = 50;
+const RULES_UNITS: u32 = 300;
 
 struct Header {
     version: u8,
@@ -93,7 +95,7 @@ pub(super) fn row(
     if end > header.rows_end {
         return Err(Error::Bad);
     }
-    reader.budget.spend(2)?;
+    reader.budget.spend(RULES_UNITS)?;
     let mut words = Words {
         cursor: reader.window(found.words, end, &mut buffer)?,
         size: found.word_size(),
@@ -118,14 +120,14 @@ pub(super) fn row(
     let return_address = return_address.or(fixed(header.fixed_return));
     let fp = fp.or(fixed(header.fixed_fp));
     for (column, rule) in [
-        (ARCH.ip(), return_address.ok_or(Error::Bad)?),
+        (ARCH.return_column(), return_address.ok_or(Error::Bad)?),
         (ARCH.fp(), fp.unwrap_or(Register::Same)),
         (ARCH.sp(), Register::Same),
     ] {
         *row.registers.get_mut(column as usize).ok_or(Error::Bad)? = rule;
     }
     row.cfa = cfa;
-    row.return_column = ARCH.ip();
+    row.return_column = ARCH.return_column();
     row.signal_frame = header.version >= 3 && function.info & SIGNAL != 0;
     row.into_function = into_function.into();
     row.to_function_end = function.len.wrapping_sub(into_function).into();
@@ -143,7 +145,8 @@ impl Header {
             return Err(Error::Bad);
         }
         let [version, flags, abi] = cursor.array()?;
-        if !matches!(version, 2 | 3) || flags & !KNOWN_FLAGS != 0 || abi != ABI_AMD64 {
+        if !matches!(version, 2 | 3) || flags & !KNOWN_FLAGS != 0 || Some(abi) != ARCH.sframe_abi()
+        {
             return Ok(None);
         }
         let (fixed_fp, fixed_return) = (cursor.i8()?, cursor.i8()?);
@@ -207,6 +210,7 @@ impl Header {
         }
         let mut buffer = [0; 20];
         for index in first..end {
+            reader.budget.spend(ROW_UNITS)?;
             let next = self.offset_of(index.wrapping_add(1));
             let mut cursor = reader.window(self.offset_of(index), next, &mut buffer)?;
             let into_function = address.wrapping_sub(self.start(section, &mut cursor)?);
@@ -276,7 +280,7 @@ impl Function {
         let mut found = None;
         let mut cursor = Cursor::new(&[], self.rows);
         for _ in 0..self.row_count {
-            reader.budget.spend(1)?;
+            reader.budget.spend(ROW_UNITS)?;
             if cursor.rest().len() as u64 <= address_size {
                 cursor = reader.window(cursor.position(), rows_end, buffer)?;
             }

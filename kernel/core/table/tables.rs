@@ -7,7 +7,7 @@ use super::eh_frame::EhFrame;
 use super::eh_frame_hdr::{self, SearchTable};
 use super::elf::Elf;
 use super::reader::{Reader, Region};
-use super::{cfi, index, sframe, Budget, Error, Row, Source};
+use super::{cfi, index, sframe, Budget, Error, Row, Shortcut, Source};
 
 /// Where the tables of one code segment are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +23,19 @@ const _: () = assert!(core::mem::size_of::<Tables>() <= 72);
 impl Tables {
     /// Reads the ELF headers. `None` if this is not an ELF file for `arch`, no executable segment
     /// holds file offset `code`, or there are no tables.
-    #[inline(never)]
     pub fn locate(
+        source: &mut impl Source,
+        budget: &mut Budget,
+        arch: Arch,
+        code: u64,
+    ) -> Result<Option<Self>, Error> {
+        let found = Self::of_segment(source, budget, arch, code)?;
+        Ok(found.filter(|tables| tables.sframe.len != 0 || tables.eh_frame.region.len != 0))
+    }
+
+    /// The same, but a segment without tables has empty ones.
+    #[inline(never)]
+    pub fn of_segment(
         source: &mut impl Source,
         budget: &mut Budget,
         arch: Arch,
@@ -56,16 +67,22 @@ impl Tables {
             Some(region) if region.len != 0 => EhFrame::new(reader, arch, region)?,
             _ => EhFrame::none(arch),
         };
-        let tables = Self {
+        Ok(Some(Self {
             code: layout.code,
             eh_frame,
             search_table,
-            sframe: match arch {
-                Arch::X86_64 => layout.sframe,
-                Arch::I386 => Region::EMPTY,
-            },
-        };
-        Ok((tables.sframe.len != 0 || eh_frame.region.len != 0).then_some(tables))
+            sframe: arch.sframe_abi().map_or(Region::EMPTY, |_| layout.sframe),
+        }))
+    }
+
+    /// The offset and length in the file of all that lookups read.
+    pub fn extents(&self) -> [(u64, u64); 3] {
+        let extent = |region: Region| (region.start(), region.len.into());
+        [
+            self.search_table.extent(),
+            extent(self.sframe),
+            extent(self.eh_frame.region),
+        ]
     }
 
     /// Whether file offset `code` is in the segment that these were located for.
@@ -105,12 +122,27 @@ impl Tables {
         code: u64,
         row: &mut Row,
     ) -> Result<bool, Error> {
+        let mut shortcut = Shortcut::NONE;
+        self.eh_frame_row_by(source, budget, (index, &mut shortcut), code, row)
+    }
+
+    /// The same with the shortcut that earlier lookups in this file left, even those that failed.
+    #[inline]
+    pub fn eh_frame_row_by(
+        &self,
+        source: &mut impl Source,
+        budget: &mut Budget,
+        (index, shortcut): (Option<&[u64]>, &mut Shortcut),
+        code: u64,
+        row: &mut Row,
+    ) -> Result<bool, Error> {
         if !self.covers(code) {
             return Ok(false);
         }
+        let address = self.code.address_of(code);
         let reader = &mut Reader { source, budget };
         match self.find_fde(reader, index, code)? {
-            Some(fde) => cfi::row(reader, &self.eh_frame, fde, self.code.address_of(code), row),
+            Some(fde) => cfi::row(reader, &self.eh_frame, fde, address, shortcut, row),
             None => Ok(false),
         }
     }
@@ -120,12 +152,12 @@ impl Tables {
         self.eh_frame.region.len != 0 && self.search_table.is_empty()
     }
 
-    /// At most how many entries [`Tables::build_index`] writes.
+    /// At most how many keys [`Tables::build_index`] writes.
     pub fn index_capacity(&self) -> usize {
         index::capacity(&self.eh_frame)
     }
 
-    /// Writes a sorted entry for each function of this segment to the start of `index`, and
+    /// Writes a sorted key for each function of this segment to the start of `index`, and
     /// returns how many. The rest is scratch space. [`Error::Budget`] if they do not fit.
     #[inline(never)]
     pub fn build_index(
@@ -156,7 +188,7 @@ impl Tables {
         let Some(index) = index else {
             return index::find_by_scan(reader, &self.eh_frame, &self.code, into_code);
         };
-        reader.budget.spend(4)?;
+        reader.budget.spend(index::FIND_UNITS)?;
         Ok(index::find(index, into_code))
     }
 }

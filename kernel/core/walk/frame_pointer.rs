@@ -8,14 +8,14 @@ use super::{
     registers::Frame,
 };
 
-/// Fills `frames` from `top`, and returns how many and why no more. With `at_entry`, `top` is at a
-/// function's first instruction, so the frame pointer is still its caller's.
+/// Fills `frames` from `top`, and returns how many and why no more. With `at_function_start`, `top`
+/// is at a function's first instruction, so the frame pointer is still its caller's.
 #[inline(always)]
 pub(super) fn walk(
     memory: &impl Memory,
     arch: Arch,
     top: Frame,
-    at_entry: bool,
+    at_function_start: bool,
     frames: &mut [u64],
 ) -> (usize, End) {
     let word = arch.word();
@@ -31,10 +31,12 @@ pub(super) fn walk(
             break 'walk End::TooDeep;
         };
         *first = ip;
-        if at_entry {
+        if at_function_start {
+            sp = sp.wrapping_add(arch.call_bytes());
+            let place = arch.return_address_at(sp);
             let caller = memory
-                .read(sp, word as u8)
-                .and_then(|ip| memory.unprobed(ip, sp));
+                .read(place, word as u8)
+                .and_then(|ip| memory.unprobed(ip, place));
             let Some(caller) = caller else {
                 break 'walk End::Unreadable;
             };
@@ -42,7 +44,6 @@ pub(super) fn walk(
                 break 'walk End::TooDeep;
             };
             *second = caller;
-            sp = sp.wrapping_add(word);
         }
         loop {
             // A chain that must climb cannot loop.
@@ -54,12 +55,13 @@ pub(super) fn walk(
                     End::NoRule
                 };
             }
-            let slot = fp.wrapping_add(word);
+            let cfa = arch.cfa_by_frame_pointer(fp);
+            let place = arch.return_address_at(cfa);
             let mut caller_fp;
-            (ip, caller_fp) = memory.peek_pair(arch, slot, fp);
+            (ip, caller_fp) = memory.peek_pair(arch, place, fp);
             if ip == 0 {
                 match memory
-                    .read(slot, word as u8)
+                    .read(place, word as u8)
                     .zip(memory.read(fp, word as u8))
                 {
                     Some((0, _)) => break End::NoRule,
@@ -67,14 +69,14 @@ pub(super) fn walk(
                     None => break End::Unreadable,
                 }
             }
-            let Some(ip) = memory.unprobed(ip, slot) else {
+            let Some(ip) = memory.unprobed(ip, place) else {
                 break End::NoRule;
             };
             let Some(next) = free.next() else {
                 break End::TooDeep;
             };
             *next = ip;
-            sp = slot.wrapping_add(word);
+            sp = cfa;
             fp = caller_fp;
         }
     };

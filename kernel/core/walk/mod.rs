@@ -7,6 +7,8 @@
 
 mod frame_pointer;
 mod module;
+mod origin;
+mod prepare;
 mod process;
 mod recover;
 mod registers;
@@ -15,21 +17,28 @@ mod switches;
 mod walker;
 mod warm;
 
-pub use process::{Mapped, Memory, Process};
+pub use prepare::{prepare, visit_tables};
+pub use process::{Mapped, Memory, Peeking, Peeks, Process};
 pub use registers::{Frame, Registers, Top};
 pub use switches::MAX_STACK_SWITCHES;
 
 use super::{
     arch::Arch,
-    cache::{Cache, Storage},
+    cache::{Cache, Code, Storage},
     end::End,
     methods::Methods,
 };
 
 /// The work of one walk, in [`Budget`](super::table::Budget) units.
-pub const WALK_BUDGET: u32 = 250_000;
+pub const WALK_BUDGET: u32 = 16_000_000;
+/// What a walk that has used up [`WALK_BUDGET`] gets for going on without tables.
+pub const RESERVE_BUDGET: u32 = 2_000_000;
 /// The work of indexing a file that has no search table, which a walk does once at most.
-pub const INDEX_BUDGET: u32 = 2_000_000;
+pub const INDEX_BUDGET: u32 = 100_000_000;
+/// The work of a walk that may not wait, which builds no index.
+pub const IMMEDIATE_BUDGET: u32 = 90_000;
+/// Its reserve.
+pub const IMMEDIATE_RESERVE_BUDGET: u32 = 10_000;
 
 /// What a walk did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +51,27 @@ pub struct Walk {
     pub hits: usize,
     /// Frames whose rule had to be looked up.
     pub misses: usize,
-    /// The [`WALK_BUDGET`] units that it used.
+    /// Frames that were left by the frame pointer, with no table or code to say that it is theirs.
+    pub guessed: usize,
+    /// The units of its budget that it used.
     pub spent: u32,
+    /// Code whose rule it could not get, but which [`prepare`] may.
+    pub wanted: Option<Code>,
+}
+
+impl Walk {
+    /// One that had to look nothing up.
+    pub const fn plain(frames: usize, end: End) -> Self {
+        Self {
+            frames,
+            end,
+            hits: 0,
+            misses: 0,
+            guessed: 0,
+            spent: 0,
+            wanted: None,
+        }
+    }
 }
 
 /// Writes the addresses of the stack into `frames`, innermost first, by tables and, where they
@@ -56,40 +84,34 @@ pub fn by_tables<P: Process, S: Storage>(
     registers: &impl Top,
     frames: &mut [u64],
 ) -> Walk {
-    let cache = storage.map(|storage| Cache::open(storage, methods, || process.layout_version()));
+    let cache = storage.and_then(|it| Cache::open(it, methods, || process.layout_version()));
     let (arch, top) = (registers.arch(), registers.frame());
-    let run = cache.and_then(|cache| warm::from_top(cache.slots(), process, arch, top, frames));
+    let run = match cache {
+        Some(cache) => warm::from_top(cache, process, arch, top, frames),
+        None => None,
+    };
     if let Some(warm::Run { count, next: None }) = run {
         return Walk {
-            frames: count,
-            end: End::Outermost,
             hits: count,
-            misses: 0,
-            spent: 0,
+            ..Walk::plain(count, End::Outermost)
         };
     }
     walker::finish(process, cache, methods, registers, frames, run)
 }
 
-/// Writes the addresses of the stack into `frames` by the frame pointer alone. `at_entry` says
-/// that the task is stopped at a function's first instruction.
+/// Writes the addresses of the stack into `frames` by the frame pointer alone. `at_function_start`
+/// says that the task is stopped at a function's first instruction.
 #[inline(never)]
 pub fn by_frame_pointer(
     memory: &impl Memory,
     registers: &impl Top,
-    at_entry: bool,
+    at_function_start: bool,
     frames: &mut [u64],
 ) -> Walk {
     let top = registers.frame();
     let (frames, end) = match registers.arch() {
-        Arch::X86_64 => frame_pointer::walk(memory, Arch::X86_64, top, at_entry, frames),
-        Arch::I386 => frame_pointer::walk(memory, Arch::I386, top, at_entry, frames),
+        Arch::WIDE => frame_pointer::walk(memory, Arch::WIDE, top, at_function_start, frames),
+        Arch::NARROW => frame_pointer::walk(memory, Arch::NARROW, top, at_function_start, frames),
     };
-    Walk {
-        frames,
-        end,
-        hits: 0,
-        misses: 0,
-        spent: 0,
-    }
+    Walk::plain(frames, end)
 }

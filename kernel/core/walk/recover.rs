@@ -7,19 +7,34 @@ use super::{
         end::End,
         table::{Budget, Cfa, Error, Expression, Machine, Register, Row, Source},
     },
-    process::Memory,
+    process::{Memory, FAULT_COST},
     registers::Registers,
 };
 
-/// What reading one value of the stack costs, in budget units.
-const READ_COST: u32 = 2;
+/// What applying a row costs, and reading one value of the stack, in budget units.
+const ROW_COST: u32 = 1000;
+const READ_COST: u32 = 60;
 
 /// Why a row gave no caller.
 pub(super) enum Failure {
     /// It needs a register that was not tracked.
     Untracked,
+    /// A table could not be used. The frame pointer may still lead on.
+    Table(Error),
     /// Trying again will not help.
     End(End),
+}
+
+impl From<End> for Failure {
+    fn from(end: End) -> Self {
+        Self::End(end)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Table(error)
+    }
 }
 
 struct Callee<'a, M> {
@@ -94,10 +109,12 @@ impl<M: Memory, S: Source> Recovery<'_, M, S> {
     }
 
     fn failure(&self, error: Error) -> Failure {
-        if self.callee.untracked {
-            return Failure::Untracked;
+        match error {
+            _ if self.callee.untracked => Failure::Untracked,
+            // It is the stack that is missing: the row's own bytes were read a moment ago.
+            Error::Unreadable => Failure::End(End::Unreadable),
+            _ => Failure::Table(error),
         }
-        Failure::End(error.into())
     }
 }
 
@@ -111,6 +128,7 @@ pub(super) fn caller(
     all_tracked: bool,
 ) -> Result<Registers, Failure> {
     let arch = registers.arch();
+    budget.spend(ROW_COST)?;
     let callee = Callee {
         memory,
         registers,
@@ -125,7 +143,7 @@ pub(super) fn caller(
         .cfa(row.cfa)
         .map_err(|error| recovery.failure(error))?;
     let mut caller = registers.clone();
-    for (number, rule) in (0..=arch.ip()).zip(row.registers) {
+    for (number, rule) in (0..=arch.last_column()).zip(row.registers) {
         recovery.callee.untracked = false;
         let essential = number == row.return_column || number == arch.sp();
         let value = match recovery.value(number, rule, arch.wrap(cfa)) {
@@ -137,7 +155,8 @@ pub(super) fn caller(
                 return Err(Failure::Untracked)
             }
             // Most callers never use this register.
-            Err(_) => None,
+            Err(_) if recovery.callee.untracked => None,
+            Err(_) => recovery.budget.spend(FAULT_COST).map(|()| None)?,
         };
         caller.set(number, value);
     }
@@ -146,7 +165,7 @@ pub(super) fn caller(
         Some(Register::Same) if row.return_column == arch.ip() => {
             return Err(Failure::End(End::NoRule))
         }
-        None => return Err(Failure::End(End::BadTable)),
+        None => return Err(Failure::Table(Error::Bad)),
         Some(_) => {}
     }
     let ip = caller.get(row.return_column).ok_or(Failure::Untracked)?;

@@ -2,7 +2,7 @@
 
 //! The registers of one frame, as far as they are known.
 
-use super::super::arch::{Arch, COLUMNS};
+use super::super::arch::{Arch, ColumnSet, COLUMNS};
 
 /// The registers of the stopped task. Most walks need only three, so the rest are left in place.
 pub trait Top {
@@ -39,7 +39,7 @@ impl Top for Registers {
 #[derive(Clone, Debug)]
 pub struct Registers {
     arch: Arch,
-    known: u32,
+    known: ColumnSet,
     values: [u64; COLUMNS],
 }
 
@@ -48,7 +48,7 @@ impl Registers {
     pub const fn new(arch: Arch, values: [u64; COLUMNS]) -> Self {
         Self {
             arch,
-            known: u32::MAX,
+            known: ColumnSet::MAX,
             values,
         }
     }
@@ -62,14 +62,14 @@ impl Registers {
     #[inline(always)]
     pub fn get(&self, number: u8) -> Option<u64> {
         let value = self.values.get(usize::from(number))?;
-        (number <= self.arch.ip() && self.known & bit(number) != 0)
+        (number <= self.arch.last_column() && self.known & bit(number) != 0)
             .then_some(self.arch.wrap(*value))
     }
 
     pub(super) fn set(&mut self, number: u8, value: Option<u64>) {
         self.known &= !bit(number);
-        if let (Some(slot), Some(value)) = (self.values.get_mut(usize::from(number)), value) {
-            *slot = value;
+        if let (Some(column), Some(value)) = (self.values.get_mut(usize::from(number)), value) {
+            *column = value;
             self.known |= bit(number);
         }
     }
@@ -99,8 +99,8 @@ impl Registers {
     }
 }
 
-fn bit(number: u8) -> u32 {
-    1u32.wrapping_shl(number.into())
+fn bit(number: u8) -> ColumnSet {
+    ColumnSet::wrapping_shl(1, number.into())
 }
 
 /// The instruction, stack and frame pointers.

@@ -2,41 +2,43 @@
 
 //! The order of a walk's steps: the warm loop as far as it goes, then one careful step, and again.
 
+mod fallback;
+mod follow;
+mod untabled;
+
 use super::{
     super::{
         cache::{Cache, Code, Rule, Storage},
         end::End,
         methods::Methods,
-        table::{Budget, Row},
+        table::{Error, Row},
     },
-    module::{Context, Module},
+    module::{budget_of, Context, Module},
     process::Process,
-    recover::{self, Failure},
+    recover::Failure,
     registers::{Frame, Registers, Top},
     resolve::Resolved,
     switches::Switches,
-    warm, Walk, WALK_BUDGET,
+    warm, Walk,
 };
+use fallback::Framed;
 
-/// What a careful step costs besides its lookups, and a check of a stack switch, in budget units.
-const STEP_COST: u32 = 4;
-const SWITCH_COST: u32 = 16;
-
-impl<E: Into<End>> From<E> for Failure {
-    fn from(end: E) -> Self {
-        Self::End(end.into())
-    }
-}
+/// What a careful step costs besides its lookups, in budget units.
+const STEP_COST: u32 = 400;
+/// What it costs to cache a rule for all the blocks around an address.
+const BLOCKS_COST: u32 = 900;
 
 /// How the walk came to the frame that it is at.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Arrival {
     /// It is the top frame, or a signal interrupted it.
     Interrupted,
+    /// By a table, or by what the code before it proved.
     ByTable,
+    /// By the frame pointer, with no table.
     ByGuess,
-    /// By a guess that led to another stack, which needs more proof.
-    ByGuessedSwitch,
+    /// By a guess that needs more proof: it led to another stack, or to a broken chain.
+    ByDoubtfulGuess,
     /// By the cached rule of the frame before.
     ByWarmLoop,
 }
@@ -56,8 +58,20 @@ struct Walker<'a, P: Process, S: Storage, T> {
     /// Frames before this depth apply whole rows, so that every register is tracked.
     tracked_depth: usize,
     switches: Option<Switches>,
+    /// The first failure of a table that the frame pointer stood in for.
+    table_failure: Option<Error>,
+    /// The budget has run out, and only cached rules and frame pointers are followed.
+    on_reserve: bool,
+    framed: Framed,
+    wanted: Option<Code>,
+    /// The cache has just been asked for this, in vain.
+    uncached: Option<Code>,
+    /// The last return addresses whose code proved nothing. An interpreter calls from a few, with
+    /// frames of many sizes, so the size that is cached seldom fits.
+    unproven: [u64; 4],
     hits: usize,
     misses: usize,
+    guessed: usize,
 }
 
 /// Walks on from where the cached rules ended, or from the top.
@@ -70,17 +84,9 @@ pub(super) fn finish<P: Process, S: Storage>(
     frames: &mut [u64],
     warm: Option<warm::Run>,
 ) -> Walk {
-    let context = Context {
-        arch: top.arch(),
-        methods,
-        cache,
-        budget: Budget::new(WALK_BUDGET),
-        may_build_index: true,
-        prefer_eh_frame: false,
-    };
     let mut walker = Walker {
         process,
-        context,
+        context: Context::new(process, cache, top.arch(), methods),
         module: None,
         top,
         frames,
@@ -90,8 +96,15 @@ pub(super) fn finish<P: Process, S: Storage>(
         registers: None,
         tracked_depth: 0,
         switches: None,
+        table_failure: None,
+        on_reserve: false,
+        framed: Framed::default(),
+        wanted: None,
+        uncached: warm.is_none().then(|| Code::Interrupted(top.frame().ip)),
+        unproven: [0; 4],
         hits: 0,
         misses: 0,
+        guessed: 0,
     };
     let outcome = walker.take(warm);
     walker.run(outcome)
@@ -99,34 +112,53 @@ pub(super) fn finish<P: Process, S: Storage>(
 
 impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     fn run(&mut self, mut outcome: Result<(), Failure>) -> Walk {
-        // Frames that are written stay true when the walk starts again.
-        let mut proven = 0;
+        // Where the walk was when it last started again. The frames before that are written.
+        let mut furthest = None;
+        let mut depth = self.depth;
         let end = loop {
-            match outcome {
-                Ok(()) => {}
+            outcome = match outcome {
+                Ok(()) => {
+                    depth = self.depth;
+                    self.step().and_then(|()| self.run_warm())
+                }
                 Err(Failure::Untracked) if self.depth > self.tracked_depth.max(1) => {
-                    proven = self.depth;
+                    furthest = Some((depth, self.frame, self.arrival));
                     self.restart_tracking_registers();
+                    Ok(())
                 }
                 Err(Failure::Untracked) => break End::NoRule,
+                Err(Failure::Table(error)) => {
+                    if let Some(position) = furthest.take().filter(|(far, ..)| *far > depth) {
+                        (depth, self.frame, self.arrival) = position;
+                    }
+                    self.depth = depth;
+                    match self.step_without_table(error) {
+                        Err(Failure::Table(Error::Budget)) if !self.on_reserve => {
+                            Err(Error::Budget.into())
+                        }
+                        outcome => outcome.map_err(|_| Failure::End(error.into())),
+                    }
+                }
                 Err(Failure::End(end)) => break end,
-            }
-            outcome = self.step().and_then(|()| self.run_warm());
+            };
         };
         Walk {
-            frames: if end == End::Budget {
-                self.depth.max(proven)
-            } else {
-                self.depth
-            },
-            end,
+            frames: self.depth,
+            // A frame may be missing where the frame pointer stood in, so the stack is not whole.
+            end: self.table_failure.map_or(end, End::from),
             hits: self.hits,
             misses: self.misses,
-            spent: WALK_BUDGET.wrapping_sub(self.context.budget.left()),
+            guessed: self.guessed,
+            spent: match self.on_reserve {
+                true => budget_of(self.process),
+                false => budget_of(self.process).wrapping_sub(self.context.budget.left()),
+            },
+            wanted: self.wanted,
         }
     }
 
-    /// The first time only up to the frame that needed it, and the second time for all.
+    /// Starts again from the top, for a row that needs a register which packed rules do not keep.
+    /// The first time all are tracked as far as that row, and the second time to the end.
     #[cold]
     fn restart_tracking_registers(&mut self) {
         self.tracked_depth = if self.tracked_depth == 0 {
@@ -139,6 +171,7 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         self.arrival = Arrival::Interrupted;
         self.registers = None;
         self.switches = None;
+        self.guessed = 0;
     }
 
     fn tracking(&self) -> bool {
@@ -148,7 +181,7 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     fn run_warm(&mut self) -> Result<(), Failure> {
         let needs_care = matches!(
             self.arrival,
-            Arrival::Interrupted | Arrival::ByGuessedSwitch
+            Arrival::Interrupted | Arrival::ByDoubtfulGuess
         );
         let cache = self
             .context
@@ -157,13 +190,8 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         let (Some(cache), Some(free)) = (cache, self.frames.get_mut(self.depth..)) else {
             return Ok(());
         };
-        let run = warm::from_return(
-            cache.slots(),
-            self.process,
-            self.context.arch,
-            self.frame,
-            free,
-        );
+        let run = warm::from_return(cache, self.process, self.context.arch, self.frame, free);
+        self.uncached = run.is_none().then_some(Code::Return(self.frame.ip));
         self.take(run)
     }
 
@@ -184,36 +212,44 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     }
 
     fn cached(&self, code: Code) -> Option<Rule> {
-        let slots = self.context.cache?.slots();
         // An empty slot matches address 0.
-        slots
-            .consistently(|| slots.find(code))?
-            .filter(|_| code.address() != 0)
+        let cache = self.context.cache.filter(|_| code.address() != 0)?;
+        cache.reading(|slots| slots.find(code))
+    }
+
+    /// The code of the frame that the walk is at. An interrupted address is written at once, as it
+    /// is true wherever it points.
+    #[inline(always)]
+    fn begin_step(&mut self) -> Result<Code, Failure> {
+        self.context.budget.spend(STEP_COST)?;
+        if self.arrival == Arrival::Interrupted {
+            self.write_frame()?;
+            return Ok(Code::Interrupted(self.frame.ip));
+        }
+        let place = self.context.arch.return_address_at(self.frame.sp);
+        let ip = self.process.unprobed(self.frame.ip, place);
+        self.frame.ip = ip.ok_or(End::NoRule)?;
+        Ok(Code::Return(self.frame.ip))
     }
 
     /// Writes the frame that the walk is at, and moves to its caller.
     fn step(&mut self) -> Result<(), Failure> {
-        self.context.budget.spend(STEP_COST)?;
         let tracking = self.tracking();
-        let code = if self.arrival == Arrival::Interrupted {
-            // It is true wherever it points.
-            self.write_frame()?;
-            Code::Interrupted(self.frame.ip)
-        } else {
-            let slot = self.frame.sp.wrapping_sub(self.context.arch.word());
-            self.frame.ip = self
-                .process
-                .unprobed(self.frame.ip, slot)
-                .ok_or(End::NoRule)?;
-            Code::Return(self.frame.ip)
+        let code = self.begin_step()?;
+        let Frame { sp, fp, .. } = self.frame;
+        let is_uncached = self.uncached.take() == Some(code);
+        let holds = |rule: &Rule| {
+            !rule.is_guess()
+                || rule.is_witnessed(self.context.arch, sp, fp)
+                || rule.is_unproven() && self.unproven.map(Code::Return).contains(&code)
         };
-        match self.cached(code) {
-            Some(rule) if !tracking && self.arrival != Arrival::ByGuessedSwitch => {
+        match if is_uncached { None } else { self.cached(code) } {
+            Some(rule) if holds(&rule) && !tracking && self.arrival != Arrival::ByDoubtfulGuess => {
                 self.hits = self.hits.wrapping_add(1);
                 self.write_return(code)?;
                 self.follow_rule(rule)
             }
-            _ => self.step_by_lookup(code, tracking),
+            cached => self.step_by_lookup(code, cached, tracking),
         }
     }
 
@@ -230,57 +266,99 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         }
     }
 
+    #[inline(always)]
+    fn is_open(&self, address: u64) -> bool {
+        self.module.as_ref().is_some_and(|it| it.holds(address))
+    }
+
     /// Makes `self.module` the mapping that holds `address`.
     #[inline(never)]
-    fn open(&mut self, address: u64) -> Result<(), End> {
-        if !self
-            .module
-            .as_ref()
-            .is_some_and(|module| module.holds(address))
-        {
-            self.module = None;
-            self.module = Module::open(self.process, &mut self.context, address)?;
+    fn open(&mut self, address: u64) -> Result<(), Error> {
+        if !self.is_open(address) {
+            Module::open(&mut self.module, self.process, &mut self.context, address)?;
         }
         Ok(())
     }
 
+    /// Whether a doubtful guess led to code that nothing returns to.
+    #[inline(always)]
+    fn is_disproved(&mut self, code: Code) -> Result<bool, Error> {
+        match (&mut self.module, self.arrival) {
+            (Some(module), Arrival::ByDoubtfulGuess) => {
+                Ok(!module.is_return_target(self.process, &mut self.context, code.address())?)
+            }
+            _ => Ok(false),
+        }
+    }
+
     #[inline(never)]
-    fn step_by_lookup(&mut self, code: Code, tracking: bool) -> Result<(), Failure> {
-        self.open(code.instruction())?;
-        let Some(module) = self.module.as_mut() else {
+    fn step_by_lookup(
+        &mut self,
+        code: Code,
+        mut cached: Option<Rule>,
+        tracking: bool,
+    ) -> Result<(), Failure> {
+        if !self.is_open(code.instruction()) {
+            self.open(code.instruction())?;
+            if cached.is_some() || self.module.as_ref().is_some_and(Module::has_rules_back) {
+                cached = self.cached(code);
+            }
+        }
+        if self.module.is_none() {
             return Ok(self.leave_trampoline()?);
-        };
-        if self.arrival == Arrival::ByGuessedSwitch
-            && !module.follows_call(self.process, &mut self.context, code.address())?
-        {
+        }
+        if self.is_disproved(code)? {
             return Err(End::NoRule.into());
         }
         self.write_return(code)?;
-        // Opening the mapping may have brought the rule back.
-        let cached = self.cached(code);
-        if let Some(rule) = cached.filter(|_| !tracking) {
+        let (arch, Frame { sp, fp, .. }) = (self.context.arch, self.frame);
+        let stays = self
+            .module
+            .as_ref()
+            .is_some_and(|it| !it.may_be_rewritten());
+        let holds = |rule: &Rule| stays || !rule.is_guess() || rule.is_witnessed(arch, sp, fp);
+        if let Some(rule) = cached.filter(|rule| !tracking && holds(rule)) {
             self.hits = self.hits.wrapping_add(1);
             return self.follow_rule(rule);
         }
 
+        if self.on_reserve {
+            return Err(Error::Budget.into());
+        }
         self.misses = self.misses.wrapping_add(1);
         self.context.prefer_eh_frame = tracking;
         let module = self.module.as_mut().ok_or(End::NoRule)?;
         let mut row = Row::EMPTY;
-        let resolved = module.resolve(self.process, &mut self.context, code, &mut row)?;
-        let rule = match resolved {
-            Resolved::Row => Rule::from_row(&row, self.context.arch),
-            Resolved::Rule(rule) => Some(rule),
+        let resolved = module.resolve(self.process, &mut self.context, code, &mut row);
+        let is_provisional = self.context.lacked_work && !module.may_be_rewritten();
+        if self.context.lacked_index || is_provisional {
+            self.wanted.get_or_insert(code);
+        }
+        let resolved = resolved?;
+        let rule = resolved.rule(&row, arch);
+        if let (Resolved::Rule(Rule::UNPROVEN), Code::Return(address)) = (resolved, code) {
+            let [first, second, third, _] = self.unproven;
+            self.unproven = [address, first, second, third];
+        }
+        let lasting = match (resolved, code) {
+            (Resolved::Rule(Rule::NONE), _) => rule,
+            (Resolved::Rule(rule), Code::Return(_)) if module.may_be_rewritten() => {
+                rule.witnessed(arch, sp, fp)
+            }
+            (Resolved::Rule(_), _) if module.may_be_rewritten() => None,
+            _ => rule,
         };
-        // A guess at an interrupted address comes from its code, which a JIT compiler rewrites.
-        let lasting = module.file.is_some() || matches!(code, Code::Return(_));
         // Tracking prefers the other table, and a later walk must not get that one's rule.
-        if let Some(rule) = rule.filter(|_| lasting && !tracking) {
-            let turn = (self.frame.sp >> 4) as usize ^ self.context.budget.left() as usize;
-            // A block would keep the next system call in it from getting a slot, which is faster.
-            let shared = matches!(resolved, Resolved::Row) && !self.top.in_system_call();
-            let row = shared.then_some(&row);
+        if let Some(rule) = lasting.filter(|_| !tracking && !is_provisional) {
+            let turn = (sp >> 4) as usize ^ self.context.budget.left() as usize;
+            // System calls come back to the same addresses, and those are found faster in slots of
+            // their own than in a block's. A cached block would keep them from getting one.
+            let row = resolved.row(&row).filter(|_| !self.top.in_system_call());
             module.keep_rule(&self.context, code, rule, row, turn);
+            if matches!((code, row), (Code::Interrupted(_), Some(_))) {
+                // The rule is known, so only the next step need fail.
+                let _ = self.context.budget.spend(BLOCKS_COST);
+            }
         }
         match (rule, resolved) {
             (Some(rule), Resolved::Rule(_)) => self.follow_rule(rule),
@@ -299,166 +377,8 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
             .process
             .outside_trampoline(self.frame)
             .ok_or(End::NoRule)?;
-        let mut registers = self.take_registers();
-        registers.set(self.context.arch.ip(), Some(frame.ip));
-        registers.set(self.context.arch.sp(), Some(frame.sp));
+        self.resume_at(frame);
         self.depth = self.depth.saturating_sub(1);
-        self.frame = frame;
-        self.registers = Some(registers);
         Ok(())
-    }
-
-    fn take_registers(&mut self) -> Registers {
-        match self.registers.take() {
-            Some(registers) => registers,
-            None if self.depth == 1 => self.top.registers(),
-            None => Registers::of(self.context.arch, self.frame),
-        }
-    }
-
-    fn follow_rule(&mut self, mut rule: Rule) -> Result<(), Failure> {
-        match rule {
-            Rule::OUTERMOST => return Err(End::Outermost.into()),
-            Rule::NONE => return Err(self.end_without_rule().into()),
-            Rule::PLANTED => return Err(self.end_at_planted().into()),
-            Rule::FRAME_POINTER => rule = self.check_frame_pointer()?,
-            _ => {}
-        }
-        let arch = self.context.arch;
-        let sp = rule.cfa(arch, self.frame.sp, self.frame.fp);
-        if sp <= self.frame.sp && !self.is_other_stack(sp)? {
-            return Err(End::NoRule.into());
-        }
-        let read = |address| {
-            self.process
-                .read(address, arch.word() as u8)
-                .ok_or(End::Unreadable)
-        };
-        let ip = read(sp.wrapping_sub(arch.word()))?;
-        let fp = rule.saved_fp(arch, sp).map_or(Ok(self.frame.fp), read)?;
-        let arrival = match (rule.is_guess(), sp > self.frame.sp) {
-            (false, _) => Arrival::ByTable,
-            (true, true) => Arrival::ByGuess,
-            (true, false) => Arrival::ByGuessedSwitch,
-        };
-        self.move_to(Frame { ip, sp, fp }, arrival)
-    }
-
-    #[inline(never)]
-    fn follow_row(&mut self, row: &Row) -> Result<(), Failure> {
-        let registers = self.take_registers();
-        let all_tracked = self.depth <= self.tracked_depth.max(1);
-        let file = self
-            .module
-            .as_mut()
-            .and_then(|module| module.file.as_mut())
-            .ok_or(End::NoRule)?;
-        let budget = &mut self.context.budget;
-        let caller = recover::caller(self.process, file, budget, row, &registers, all_tracked)?;
-        let frame = caller.frame();
-        // Only a stopped function can have taken its return address off the stack, as vfork does.
-        let in_place = frame.sp == self.frame.sp && self.arrival == Arrival::Interrupted;
-        if frame.sp <= self.frame.sp
-            && !in_place
-            && !row.signal_frame
-            && !self.is_other_stack(frame.sp)?
-        {
-            return Err(End::NoRule.into());
-        }
-        let arrival = if row.signal_frame {
-            Arrival::Interrupted
-        } else {
-            Arrival::ByTable
-        };
-        self.move_to(frame, arrival)?;
-        self.registers = Some(caller);
-        Ok(())
-    }
-
-    fn move_to(&mut self, caller: Frame, arrival: Arrival) -> Result<(), Failure> {
-        match (caller.ip, arrival) {
-            // Coroutine libraries mark the end of a stack like this.
-            (0, Arrival::ByTable) => return Err(End::Outermost.into()),
-            (0, Arrival::ByGuess | Arrival::ByGuessedSwitch) => return Err(End::NoRule.into()),
-            _ => {}
-        }
-        if caller.sp <= self.frame.sp {
-            self.note_switch(caller.sp)?;
-        }
-        self.arrive(caller, arrival);
-        Ok(())
-    }
-
-    #[cold]
-    fn note_switch(&mut self, sp: u64) -> Result<(), End> {
-        let noted = self
-            .switches
-            .get_or_insert_with(Switches::default)
-            .note(sp, self.depth);
-        noted.map_err(|depth| {
-            self.depth = depth;
-            End::NoRule
-        })
-    }
-
-    #[cold]
-    fn is_other_stack(&mut self, sp: u64) -> Result<bool, End> {
-        self.context.budget.spend(SWITCH_COST)?;
-        Ok(self.process.mapped_apart(self.frame.sp, sp.wrapping_sub(1)))
-    }
-
-    /// Whether the step that led to the frame just written was a guess.
-    fn arrived_by_guess(&self) -> bool {
-        match self.arrival {
-            Arrival::ByGuess | Arrival::ByGuessedSwitch => true,
-            Arrival::ByTable | Arrival::Interrupted => false,
-            Arrival::ByWarmLoop => {
-                let callee = self.frames.get(self.depth.wrapping_sub(2));
-                callee
-                    .and_then(|ip| self.cached(Code::Return(*ip)))
-                    .is_some_and(Rule::is_guess)
-            }
-        }
-    }
-
-    /// The dynamic loader's entry code has no table, but nothing is above the first stack pointer.
-    fn end_without_rule(&self) -> End {
-        if self.frame.sp == self.process.initial_sp() {
-            return End::Outermost;
-        }
-        End::NoRule
-    }
-
-    #[cold]
-    fn end_at_planted(&mut self) -> End {
-        if !self.arrived_by_guess() {
-            return End::Outermost;
-        }
-        // The "frame pointer" led to data, and this is a function pointer in it.
-        self.depth = self.depth.saturating_sub(1);
-        End::NoRule
-    }
-
-    /// The rule to follow for code that no table covers, unless the walk ends here.
-    #[inline(never)]
-    fn check_frame_pointer(&mut self) -> Result<Rule, End> {
-        let Frame { ip, sp, fp } = self.frame;
-        let word = self.context.arch.word();
-        // Code that never touches the register passes on a zero too, so that alone proves nothing.
-        if self.end_without_rule() == End::Outermost || fp == 0 && self.arrived_by_guess() {
-            return Err(End::Outermost);
-        }
-        if self.arrival == Arrival::Interrupted {
-            self.open(ip)?;
-            let top = self.process.read(sp, word as u8).ok_or(End::Unreadable)?;
-            let module = self.module.as_mut().ok_or(End::NoRule)?;
-            if module.is_frameless_leaf(self.process, &mut self.context, ip, top)? {
-                return Ok(Rule::guess(0, false));
-            }
-        }
-        if fp == 0 || fp & word.wrapping_sub(1) != 0 {
-            return Err(End::NoRule);
-        }
-        Ok(Rule::FRAME_POINTER)
     }
 }

@@ -4,6 +4,7 @@
 
 use ustack_core::arch::Arch;
 
+use super::encode::{headers, uleb, PT_GNU_EH_FRAME, PT_LOAD};
 use super::process::{FakeProcess, File};
 
 /// The length of every function.
@@ -87,13 +88,6 @@ impl Shape {
     }
 }
 
-fn uleb(value: u64) -> Vec<u8> {
-    match value {
-        0..0x80 => vec![value as u8],
-        _ => [vec![value as u8 | 0x80], uleb(value >> 7)].concat(),
-    }
-}
-
 /// A library's functions and its file.
 #[derive(Clone)]
 pub struct Library {
@@ -126,10 +120,11 @@ impl Library {
     }
 }
 
-/// The code of every function: `nop`s around a `call *%rax`.
+/// The code of every function: `nop`s around a `call *%rax`, and a trap.
 pub fn function_code() -> [u8; FUNCTION_BYTES as usize] {
     let mut code = [0x90; FUNCTION_BYTES as usize];
     code[RETURN_OFFSET as usize - 2..][..2].copy_from_slice(&[0xff, 0xd0]);
+    code[FUNCTION_BYTES as usize - 1] = 0xcc;
     code
 }
 
@@ -142,24 +137,14 @@ pub fn image(arch: Arch, shapes: &[Shape], search_table: bool) -> Vec<u8> {
     let header = file.here();
     file.eh_frame_hdr(eh_frame, search_table.then_some(&functions));
 
-    const LOAD: u64 = 1;
-    const GNU_EH_FRAME: u64 = 0x6474_e550;
     let segments = [
-        (LOAD, 5, CODE_OFFSET, eh_frame),
-        (LOAD, 4, eh_frame, header),
-        (GNU_EH_FRAME, 4, header, file.here()),
+        [PT_LOAD, 4, 0, 0, CODE_OFFSET],
+        [PT_LOAD, 5, CODE_OFFSET, CODE_OFFSET, eh_frame - CODE_OFFSET],
+        [PT_LOAD, 4, eh_frame, eh_frame, header - eh_frame],
+        [PT_GNU_EH_FRAME, 4, header, header, file.here() - header],
     ];
-    let mut headers = Writer(vec![]);
-    headers.file_header(arch, segments.len() as u64);
-    for (kind, flags, start, end) in segments {
-        let extent = [start, start, start, end - start, end - start];
-        headers.put(4, &[kind]);
-        match arch {
-            Arch::X86_64 => headers.put(4, &[flags]).put(8, &extent).put(8, &[1]),
-            Arch::I386 => headers.put(4, &extent).put(4, &[flags, 1]),
-        };
-    }
-    file.0[..headers.0.len()].copy_from_slice(&headers.0);
+    let headers = headers(arch, 3, &segments);
+    file.0[..headers.len()].copy_from_slice(&headers);
     file.0
 }
 
@@ -177,18 +162,6 @@ impl Writer {
             self.0.extend(&value.to_le_bytes()[..size as usize]);
         }
         self
-    }
-
-    fn file_header(&mut self, arch: Arch, segments: u64) {
-        let (class, machine, size, segment_size) = match arch {
-            Arch::X86_64 => (2, 62, 64, 56),
-            Arch::I386 => (1, 3, 52, 32),
-        };
-        self.0.extend(b"\x7fELF");
-        self.put(1, &[class, 1, 1, 0]).put(8, &[0]);
-        self.put(2, &[3, machine]).put(4, &[1]);
-        self.put(arch.word(), &[0, size, 0]).put(4, &[0]);
-        self.put(2, &[size, segment_size, segments, 0, 0, 0]);
     }
 
     /// A CIE or an FDE: its length, `head`, then `tail` padded with no-ops.

@@ -9,6 +9,7 @@
 #![allow(dead_code)]
 
 pub mod elf;
+pub mod encode;
 pub mod process;
 pub mod random;
 pub mod stack;

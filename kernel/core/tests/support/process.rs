@@ -26,6 +26,10 @@ pub struct File {
 }
 
 impl File {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn new(bytes: impl Into<Rc<[u8]>>) -> Self {
         thread_local!(static FILES: Cell<u64> = const { Cell::new(0) });
         FILES.set(FILES.get() + 1);
@@ -85,6 +89,10 @@ pub struct FakeProcess {
     pub versionless: bool,
     /// Only `read` sees memory; `peek` finds nothing.
     pub swapped_out: bool,
+    /// Its walks may not wait.
+    pub hurried: bool,
+    /// Its mappings cannot be looked up, as another thread is changing them.
+    pub changing: bool,
     pub initial_sp: u64,
     pub return_probes: Vec<ReturnProbe>,
     /// Calls of `read`, `code_at` and `mapped_apart`.
@@ -186,7 +194,20 @@ impl Process for FakeProcess {
 
     fn code_at(&self, address: u64) -> Result<Option<Mapped<File>>, Error> {
         self.count_slow_call();
-        Ok(self.find_code(address))
+        match self.changing {
+            true => Err(Error::Unreadable),
+            false => Ok(self.find_code(address)),
+        }
+    }
+
+    fn mapping_before(&self, address: u64) -> Result<Option<Mapped<File>>, Error> {
+        let code = self.code.borrow();
+        let before = code.iter().filter(|(it, _)| it.end <= address);
+        Ok(before.max_by_key(|(it, _)| it.end).cloned())
+    }
+
+    fn may_wait(&self) -> bool {
+        !self.hurried
     }
 
     fn mapped_apart(&self, first: u64, second: u64) -> bool {

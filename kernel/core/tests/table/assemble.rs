@@ -10,20 +10,6 @@ use ustack_core::table::{Error, Row};
 /// `DW_CFA_def_cfa rsp, 8; DW_CFA_offset rip, -8`
 pub const AFTER_CALL: [u8; 5] = [0x0c, 7, 8, 0x90, 1];
 
-pub fn uleb(value: u64) -> Vec<u8> {
-    match value {
-        ..0x80 => vec![value as u8],
-        _ => [vec![value as u8 | 0x80], uleb(value >> 7)].concat(),
-    }
-}
-
-pub fn sleb(value: i64) -> Vec<u8> {
-    match value {
-        -0x40..0x40 => vec![value as u8 & 0x7f],
-        _ => [vec![value as u8 | 0x80], sleb(value >> 7)].concat(),
-    }
-}
-
 /// An `.eh_frame`. Each FDE uses the CIE before it.
 #[derive(Default)]
 pub struct Section {

@@ -9,7 +9,7 @@ use ustack_core::table::{build_id, Error};
 
 fn hex_id(bytes: &[u8]) -> Result<String, Error> {
     let mut id = [0; 20];
-    let size = File::new(bytes).metered(500, |file, budget| build_id(file, budget, &mut id))?;
+    let size = File::new(bytes).metered(20_000, |file, budget| build_id(file, budget, &mut id))?;
     Ok(id[..size].iter().map(|it| format!("{it:02x}")).collect())
 }
 

@@ -11,7 +11,7 @@ use ustack_core::table::{Error, Expression};
 fn evaluate(arch: Arch, bytes: &[u8], initial: Option<u64>) -> Result<u64, Error> {
     let len = bytes.len() as u16;
     let expression = Expression { offset: 0, len };
-    probe::evaluate(&mut File::new(bytes), 1000, arch, expression, initial)
+    probe::evaluate(&mut File::new(bytes), 50_000, arch, expression, initial)
 }
 
 /// Each case holds for both word sizes, and gimli agrees.

@@ -104,7 +104,7 @@ fn padded_numbers_cost_more_to_index() {
         (padded, Err(Error::Budget)),
     ] {
         let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();
-        segment.units = 1500;
+        segment.units = 60_000;
         assert_eq!(segment.build_index(200).map(<[u64]>::len), expected);
     }
 }
@@ -116,7 +116,7 @@ fn an_index_makes_a_lookup_cheap() {
     let last = CODE + 16 * 999;
     let scanned = segment.eh_frame(last);
     segment.prepare().unwrap();
-    segment.units = 100;
+    segment.units = 3000;
     assert!(matches!(scanned, Ok(Some(_))));
     assert_eq!(segment.eh_frame(last), scanned);
     segment.index = None;

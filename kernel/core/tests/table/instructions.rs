@@ -2,8 +2,10 @@
 
 //! Each call-frame instruction.
 
-use crate::assemble::{uleb, Section, AFTER_CALL};
-use crate::support::image::{CODE_ADDRESS, TABLE};
+use crate::assemble::{Section, AFTER_CALL};
+use crate::support::encode::uleb;
+use crate::support::file::Segment;
+use crate::support::image::{self, CODE, CODE_ADDRESS, TABLE};
 use ustack_core::arch::Arch::{I386, X86_64};
 use ustack_core::table::{Cfa, Error, Expression, Register, Row};
 
@@ -83,7 +85,8 @@ cases! {
         => Ok(Register::AtCfa(-16));
     states_never_restored: rbx [0x0a, 0x0a, 0x0a, 0x0a, 0x83, 2, 0x0a, 0xc3, 0x0b]
         => Ok(Register::AtCfa(-16));
-    states_too_deep: cfa [0x0a, 0x0a, 0x0a, 0x0a, 0x0b, 0x0b, 0x0b, 0x0b] => Err(Error::Bad);
+    states_too_deep: cfa [0x0a, 0x0a, 0x0a, 0x0a, 0, 0x0b, 0x0b, 0x0b, 0x0b] => Err(Error::Bad);
+    target_inside_an_epilogue: cfa [0x0a, 0x0e, 32, 0x41, 0x0b] => Ok(Cfa::Register(7, 32));
     no_state_to_restore: cfa [0x0b] => Err(Error::Bad);
 
     unknown_opcode: cfa [0x2d, 0, 0] => Err(Error::Bad);
@@ -175,6 +178,37 @@ fn runs_of_pushes_in_every_spelling() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn a_shortcut_skips_nothing_but_pushes() {
+    let mut random = fastrand::Rng::with_seed(4);
+    // A save, a restore, another register, a remembered state, and forms that are not short.
+    let others: [&[u8]; 6] = [
+        &[0x83, 2],
+        &[0xc6],
+        &[0x0d, 6],
+        &[0x0a],
+        &[0x08, 6],
+        &[0x04, 9, 0, 0, 0],
+    ];
+    for other in others {
+        let mut pushes = |count| {
+            let pair = |_| [0x40 | random.u8(1..30), 0x0e, random.u8(..128)];
+            (0..count).flat_map(pair).collect::<Vec<_>>()
+        };
+        let restore: &[u8] = if other == [0x0a] { &[0x0b] } else { &[] };
+        let parts = [&[0x86, 3], &pushes(900)[..], other, &pushes(900), restore];
+        let mut section = Section::with_cie(&AFTER_CALL);
+        section.fde(0, LEN, &[&parts.concat()[..], &pushes(50)].concat());
+        let image = image::with_eh_frame(X86_64, &section.bytes);
+        let mut segment = Segment::locate(&image, X86_64, CODE).unwrap().unwrap();
+        for at in [0; 100].map(|_| random.u64(..30_000)) {
+            let afresh = section.row(X86_64, at).unwrap();
+            assert_eq!(segment.eh_frame(CODE + at), Ok(afresh), "{other:x?}");
+        }
+        assert!((2500..2700).contains(&segment.shortcut.bytes()));
     }
 }
 

@@ -6,6 +6,7 @@ mod assemble;
 mod build_id;
 mod elf;
 mod entries;
+mod exits;
 mod expressions;
 mod index;
 mod instructions;

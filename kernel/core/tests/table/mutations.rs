@@ -29,7 +29,7 @@ fn damage(program: &Program, sections: &[&str]) {
             bytes[at] = random.choice([0, 0x7f, 0x80, 0xff, any, any]).unwrap();
         }
         let codes = [(); 6].map(|()| random.u64(text.start..text.end.min(text.start + 600)));
-        found += probe(&bytes, arch, &codes, random.u32(..3000));
+        found += probe(&bytes, arch, &codes, random.u32(..100_000));
         changed.iter().for_each(|&at| bytes[at] = program.0[at]);
     }
     assert!(found > ROUNDS, "too few lookups got as far as a row");
@@ -57,7 +57,7 @@ fn damaged_sframe() {
 fn a_file_cut_anywhere() {
     let program = fixture("chain-v3");
     let leaf = [program.code("leaf").start];
-    let found = (0..program.0.len()).map(|len| probe(&program.0[..len], X86_64, &leaf, 1000));
+    let found = (0..program.0.len()).map(|len| probe(&program.0[..len], X86_64, &leaf, 50_000));
     let found: Vec<_> = found.collect();
     assert!(found.is_sorted() && found.first() == Some(&0) && found.last() == Some(&1));
 }
@@ -78,7 +78,7 @@ fn a_shortage_is_reported_as_itself() {
         let file = || File::new(&program.0);
         let expected = lookups(file(), code, PLENTY);
         assert!(matches!(expected, Ok([Some(_), _])));
-        let mut by_units = (0..).map(|units| lookups(file(), code, units));
+        let mut by_units = (0..).step_by(5).map(|units| lookups(file(), code, units));
         assert_eq!(
             by_units.find(|it| *it != Err(Error::Budget)),
             Some(expected.clone())
@@ -101,7 +101,7 @@ fn every_instruction_is_charged() {
         let mut section = Section::with_cie(&AFTER_CALL);
         section.fde(0, 1, &instructions.repeat(5000));
         let image = image::with_eh_frame(X86_64, &section.bytes);
-        assert_eq!(probe(&image, X86_64, &[CODE], 10_000), 0);
-        assert_eq!(probe(&image, X86_64, &[CODE], 50_000), 2);
+        assert_eq!(probe(&image, X86_64, &[CODE], 200_000), 0);
+        assert_eq!(probe(&image, X86_64, &[CODE], 3_000_000), 2);
     }
 }

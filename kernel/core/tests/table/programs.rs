@@ -10,6 +10,7 @@ use ustack_core::arch::Arch;
 
 pub const SFRAME_FIXTURES: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/sframe");
+const CC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/cc.sh");
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/table/sample.c");
 
 pub struct Program(pub Vec<u8>);
@@ -36,8 +37,15 @@ impl Program {
         let name = format!("program-{}-{number}", std::process::id());
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         let mut words = command.split(' ');
-        let mut compiler = Command::new(words.next().unwrap());
-        output_of(compiler.args(["-O2", source, "-o"]).arg(&path).args(words));
+        let mut compiler = Command::new(CC);
+        compiler.env("compiler", words.next().unwrap());
+        // A function's cold part has a table entry of its own, which these tests want to meet.
+        compiler.args(
+            command
+                .starts_with("gcc")
+                .then_some("-freorder-blocks-and-partition"),
+        );
+        output_of(compiler.args([source, "-o"]).arg(&path).args(words));
         let program = Self::read(path.to_str().unwrap());
         std::fs::remove_file(path).unwrap();
         program

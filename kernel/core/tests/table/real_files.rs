@@ -2,11 +2,13 @@
 
 //! Our rule is gimli's at every row of real libraries and programs.
 
-use crate::programs::Program;
+use crate::programs::{output_of, Program};
 use crate::support::file::Segment;
 use crate::support::oracle::{self, further, Oracle};
 use crate::support::probe;
 use std::collections::BTreeSet;
+use std::process::Command;
+use ustack_core::walk::IMMEDIATE_BUDGET;
 
 /// Compares the first and last byte of each row, and the byte after each function.
 /// Returns how many rows there are.
@@ -45,7 +47,7 @@ fn compare(program: &Program) -> usize {
             }
             for place in probe::expressions(&expected) {
                 let bytes = &program.0[place.offset as usize..][..place.len.into()];
-                let ours = probe::evaluate(&mut segment.file, 100, arch, place, Some(0x8000));
+                let ours = probe::evaluate(&mut segment.file, 5000, arch, place, Some(0x8000));
                 let expected = oracle::evaluate(arch, bytes, Some(0x8000)).unwrap();
                 assert_eq!(ours, Ok(expected), "at {:#x}", addresses.start);
             }
@@ -115,4 +117,35 @@ fn vdso() {
     let memory = std::fs::File::open("/proc/self/mem").unwrap();
     memory.read_exact_at(&mut image, start).unwrap();
     assert!(compare(&Program(image)) >= 5);
+}
+
+/// One of its functions has 21 KB of instructions, and each run of the compiler is sampled in it.
+#[test]
+fn the_longest_program_of_cc1_is_within_an_immediate_walks_work() {
+    let path = output_of(Command::new("gcc").arg("-print-prog-name=cc1"));
+    let program = Program::read(String::from_utf8(path).unwrap().trim());
+    let (bytes, offset, address) = program.section(".eh_frame");
+    let oracle = Oracle::new(program.arch(), bytes, offset, address);
+    let functions = oracle.functions().unwrap();
+    let longest = functions.iter().max_by_key(|fde| fde.entry_len()).unwrap();
+    assert!(longest.entry_len() > 20_000);
+    let mut rows = oracle.rows(longest, &mut gimli::UnwindContext::new());
+    let offset_of = program.offsets();
+    let last = offset_of(longest.end_address() - 1);
+    let fresh = || Segment::locate(&program.0, program.arch(), last);
+
+    let mut segment = fresh().unwrap().unwrap();
+    segment.units = IMMEDIATE_BUDGET / 10 * 9;
+    assert!(segment.eh_frame(last).unwrap().is_some());
+
+    // Each lookup goes on from the last, and one that must start again gets the same row.
+    let mut segment = fresh().unwrap().unwrap();
+    for units in [IMMEDIATE_BUDGET / 6, IMMEDIATE_BUDGET] {
+        segment.units = units;
+        for (addresses, expected) in rows.iter().step_by(7) {
+            let ours = segment.eh_frame(offset_of(addresses.start));
+            assert_eq!(ours, Ok(expected.clone()), "at {addresses:x?}");
+        }
+        rows.reverse();
+    }
 }

@@ -2,7 +2,9 @@
 
 //! What the rule cache saves, and that a rule never outlives its mapping or its method.
 
-use ustack_core::cache::MAX_MAPPINGS;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ustack_core::cache::{self, Size, Storage};
 use ustack_core::walk::Registers;
 
 use super::support::elf::{CODE_OFFSET, FUNCTION_BYTES};
@@ -30,10 +32,58 @@ fn a_warm_walk_reads_no_file_even_after_an_unrelated_mapping() {
     }
 }
 
+fn size_of_room(cache: &Heap) -> Size {
+    cache.reading(|slots| slots.size())
+}
+
+#[test]
+fn a_cache_grows_with_its_rules_and_keeps_them() {
+    const FUNCTIONS: usize = 3000;
+    let (mut scene, cache) = (Scene::new(), Heap::new());
+    let shapes: Vec<_> = (0..FUNCTIONS as u64)
+        .map(|n| Shape::plain(1 + n % 9))
+        .collect();
+    let functions = scene.map(1, &Scene::library(&shapes));
+    let threads: Vec<_> = functions.chunks(100).map(|it| scene.run(it)).collect();
+    let misses = |threads: &[Thread]| -> usize {
+        let walks = threads
+            .iter()
+            .map(|it| assert_whole(&scene.process, &cache, it).walk);
+        walks.map(|walk| walk.misses).sum()
+    };
+    misses(&threads[..1]);
+    assert_eq!(size_of_room(&cache), Size::FIRST);
+
+    cache.out_of_memory.store(true, Relaxed);
+    misses(&threads);
+    assert!(misses(&threads) > FUNCTIONS / 2);
+    cache.out_of_memory.store(false, Relaxed);
+    misses(&threads);
+    assert!(misses(&threads) < FUNCTIONS / 50);
+    assert_eq!(size_of_room(&cache).slots, 8192);
+
+    assert!(cache::empty(&cache));
+    assert_eq!(size_of_room(&cache), Size::FIRST);
+    assert!(misses(&threads) >= FUNCTIONS);
+}
+
+#[test]
+fn the_rules_of_many_mappings_come_back_together() {
+    let (mut scene, cache) = (Scene::new(), Heap::new());
+    let thread = scene.run(&scene.crowd(500));
+    assert_whole(&scene.process, &cache, &thread);
+    for _ in 0..2 {
+        assert!(assert_whole(&scene.process, &cache, &thread).walk.misses < 5);
+        scene.process.change_layout();
+    }
+}
+
 #[test]
 fn a_remapped_library_never_gets_old_rules() {
+    const MAX_MAPPINGS: usize = 63;
     for_seeds(40, |random| {
-        let (mut scene, cache) = (Scene::new(), Heap::new());
+        let (mut scene, mut cache) = (Scene::new(), Heap::new());
+        cache.largest.ids = MAX_MAPPINGS + 1;
         let versionless_at_times = random.bool();
         let mut shapes = || [(); 6].map(|()| Shape::plain(random.u64(1..12)));
         let libraries = [(); 5].map(|()| Scene::library(&shapes()));
@@ -89,11 +139,13 @@ fn an_unmapped_library_gives_no_frames() {
 
 #[test]
 fn a_stack_through_more_mappings_than_the_cache_holds_is_whole() {
+    const MAX_MAPPINGS: usize = 63;
     for count in [MAX_MAPPINGS - 1, MAX_MAPPINGS, 3 * MAX_MAPPINGS] {
-        let mut scene = Scene::new();
+        let (mut scene, mut cache) = (Scene::new(), Heap::new());
+        cache.largest.ids = MAX_MAPPINGS + 1;
         let thread = scene.run(&scene.crowd(count));
-        for walked in walk_three_ways(&scene.process, &thread) {
-            walked.assert_is(&thread.chain, End::Outermost);
+        for _ in 0..2 {
+            assert_whole(&scene.process, &cache, &thread);
         }
     }
 }
@@ -157,6 +209,23 @@ fn own_code_offset() -> u64 {
 }
 
 /// Each stack word is another address of code, so the second frame shows which rule was used.
+#[test]
+fn an_empty_slot_is_no_rule_for_a_null_instruction_pointer() {
+    let (mut scene, cache) = (Scene::new(), Heap::new());
+    let library = Scene::library(&(1..6).map(Shape::plain).collect::<Vec<_>>());
+    let thread = scene.run(&scene.map(1, &library));
+    assert_whole(&scene.process, &cache, &thread);
+    let top = thread.registers().get(Scene::ARCH.sp()).unwrap();
+    for sp in (top..).step_by(8).take(16) {
+        let mut values = [0; _];
+        values[usize::from(Scene::ARCH.sp())] = sp;
+        let registers = Registers::new(Scene::ARCH, values);
+        let [cached, plain] = [Some(&cache), None]
+            .map(|cache| Walked::by_tables(&scene.process, cache, Methods::ALL, &registers));
+        cached.assert_is(&plain.frames, plain.walk.end);
+    }
+}
+
 #[test]
 fn a_rule_serves_nearby_addresses_but_none_outside_its_row() {
     const BYTES: u64 = 32 * 1024;

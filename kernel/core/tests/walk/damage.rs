@@ -172,7 +172,7 @@ fn bounded_walks(
         assert_eq!(frames[0], top.frame().ip);
         assert!(walk.spent <= WALK_BUDGET);
         assert!(
-            process.slow_calls.get() <= walk.spent as usize,
+            20 * process.slow_calls.get() <= walk.spent as usize,
             "unpaid work"
         );
         assert!(walk.end != End::TooDeep || frames.len() == MAX_FRAMES);

@@ -19,7 +19,7 @@ fn long_winded(times: usize) -> Shape {
 fn a_hostile_table_ends_the_walk_as_budget() {
     let (mut scene, cache) = (Scene::new(), Heap::new());
     let shapes = [
-        long_winded(8 * WALK_BUDGET as usize),
+        long_winded(WALK_BUDGET as usize / 8),
         Shape::plain(2),
         Shape::Framed,
     ];
@@ -36,7 +36,7 @@ fn a_hostile_table_ends_the_walk_as_budget() {
 #[test]
 fn the_budget_is_for_the_whole_walk_and_its_rules_are_kept() {
     let (mut scene, cache) = (Scene::new(), Heap::new());
-    let shapes = vec![long_winded(WALK_BUDGET as usize / 50); 400];
+    let shapes = vec![long_winded(WALK_BUDGET as usize / 1200); 400];
     let thread = scene.run(&scene.map(1, &Scene::library(&shapes)));
     let mut known = 1;
     for _ in 0..2 {

@@ -5,12 +5,16 @@
 mod cache;
 mod chains;
 mod damage;
+mod fallback;
+mod hurried;
 mod limits;
+mod origins;
 mod parts;
 mod races;
 #[path = "../support/mod.rs"]
 mod support;
 mod two_tables;
+mod untabled;
 
 use ustack_core::{arch::Arch, end::End, methods::Methods};
 

@@ -6,10 +6,10 @@ use std::cell::{Cell, RefCell};
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::rc::Rc;
 
-use ustack_core::cache::{Slots, Storage, MAX_MAPPINGS};
+use ustack_core::cache::{self, Size};
 use ustack_core::word::Word;
 
-use super::support::storage::{Atomic, RecordList, SharedIndex};
+use super::support::storage::{Atomic, Guarded, With};
 use super::*;
 
 thread_local! {
@@ -59,32 +59,38 @@ impl Word for Stepped {
 /// The second thread wants the lock that the first holds.
 struct Blocked;
 
-#[derive(Default)]
+/// Small enough to be filled at every step.
+const LARGEST: Size = Size {
+    slots: 4 * Size::FIRST.slots,
+    ids: 4 * Size::FIRST.ids,
+};
+
+/// The place 4 GiB after the first, which a small cache's hash does not tell from it.
+const SAME_SLOTS_AS_FIRST: usize = 1025;
+
 struct Shared(Heap<Stepped>);
 
-impl Storage for Shared {
-    type Word = Stepped;
-    type Index = SharedIndex;
-    type Records = RecordList;
+impl Default for Shared {
+    fn default() -> Self {
+        let mut heap = Heap::default();
+        heap.largest = LARGEST;
+        Self(heap)
+    }
+}
 
-    fn slots(&self) -> &Slots<Stepped> {
-        self.0.slots()
+impl Guarded for Shared {
+    type Word = Stepped;
+
+    fn heap(&self) -> &Heap<Stepped> {
+        &self.0
     }
 
-    fn locked<T>(&self, change: impl FnOnce(&mut RecordList) -> T) -> T {
+    fn guard<T>(&self, locked: impl FnOnce() -> Option<T>) -> Option<T> {
         step();
         if self.0.is_locked() {
             resume_unwind(Box::new(Blocked));
         }
-        self.0.locked(change)
-    }
-
-    fn new_index(
-        &self,
-        capacity: usize,
-        fill: impl FnOnce(&mut [u64]) -> Option<usize>,
-    ) -> Option<SharedIndex> {
-        self.0.new_index(capacity, fill)
+        locked()
     }
 }
 
@@ -99,7 +105,7 @@ struct Race {
     in_other: Thread,
     /// Fills all but one of the cache's records.
     in_crowd: Thread,
-    cache: RefCell<Rc<Shared>>,
+    cache: RefCell<Rc<With<Shared>>>,
 }
 
 impl Race {
@@ -110,8 +116,8 @@ impl Race {
         Rc::new(Self {
             in_old: scene.run(&scene.map(1, &old_library)),
             in_new: scene.run(&scene.map(1, &new_library)),
-            in_other: scene.run(&scene.map(200, &other)),
-            in_crowd: scene.run(&scene.crowd(MAX_MAPPINGS - 2)),
+            in_other: scene.run(&scene.map(SAME_SLOTS_AS_FIRST, &other)),
+            in_crowd: scene.run(&scene.crowd(LARGEST.mappings() - 2)),
             scene,
             old_library,
             new_library,
@@ -241,6 +247,38 @@ fn a_flush_under_a_walk_mixes_no_rules() {
     };
     interleave(prepare, both, second, both);
     interleave(|_| {}, both, second, both);
+}
+
+#[test]
+fn a_cache_that_moves_under_a_walk_leaves_no_old_rule_behind() {
+    let warm = |race: &Race| race.assert_whole(&race.in_old);
+    let grow = |race: &Race| race.assert_whole(&race.in_crowd);
+    let replace = |race: &Race| {
+        race.remap();
+        new_and_other_are_whole(race);
+    };
+    interleave(warm, grow, replace, new_and_other_are_whole);
+    let replace_and_grow = |race: &Race| {
+        race.remap();
+        race.assert_whole(&race.in_crowd);
+    };
+    let first = |race: &Race| drop(race.walk_by(Methods::ALL, &race.in_old));
+    interleave(|_| {}, first, replace_and_grow, new_and_other_are_whole);
+}
+
+#[test]
+fn reclaim_under_a_walk_mixes_no_rules() {
+    let both = |race: &Race| {
+        race.assert_whole(&race.in_other);
+        race.assert_whole(&race.in_old);
+    };
+    let reclaim = |race: &Race| {
+        cache::empty(&**race.cache.borrow());
+        race.assert_whole(&race.in_other);
+    };
+    for history in HISTORIES {
+        interleave(history, both, reclaim, both);
+    }
 }
 
 #[test]

@@ -3,10 +3,10 @@
 //! A file in memory, which checks how it is read.
 
 use ustack_core::arch::Arch;
-use ustack_core::table::{Budget, Error, Row, Source, Tables};
+use ustack_core::table::{Budget, Error, Row, Shortcut, Source, Tables};
 
 /// More than any test needs.
-pub const PLENTY: u32 = 50_000_000;
+pub const PLENTY: u32 = 2_000_000_000;
 
 pub struct File<'a> {
     bytes: &'a [u8],
@@ -36,7 +36,7 @@ impl<'a> File<'a> {
         let (before, mut budget) = (self.cost, Budget::new(units));
         let result = work(self, &mut budget);
         let spent = u64::from(units - budget.left());
-        assert!(self.cost - before <= spent * 100, "reads were not paid for");
+        assert!(self.cost - before <= spent, "reads were not paid for");
         result
     }
 }
@@ -50,7 +50,7 @@ impl Source for File<'_> {
         self.reads_left = self.reads_left.checked_sub(1).ok_or(Error::Unreadable)?;
         buffer.copy_from_slice(&self.bytes[offset as usize..][..buffer.len()]);
         let page = offset / 4096;
-        self.cost += 40 + buffer.len() as u64 + if page == self.last_page { 0 } else { 250 };
+        self.cost += 40 + buffer.len() as u64 / 2 + if page == self.last_page { 0 } else { 250 };
         self.last_page = page;
         Ok(())
     }
@@ -61,6 +61,7 @@ pub struct Segment<'a> {
     pub file: File<'a>,
     pub tables: Tables,
     pub index: Option<Vec<u64>>,
+    pub shortcut: Shortcut,
     /// The budget of each step.
     pub units: u32,
 }
@@ -83,6 +84,7 @@ impl<'a> Segment<'a> {
             file,
             tables,
             index: None,
+            shortcut: Shortcut::NONE,
             units,
         }))
     }
@@ -108,8 +110,9 @@ impl<'a> Segment<'a> {
     pub fn eh_frame(&mut self, code: u64) -> Result<Option<Row>, Error> {
         let (mut row, index) = (Row::EMPTY, self.index.as_deref());
         let found = self.file.metered(self.units, |file, budget| {
+            let aids = (index, &mut self.shortcut);
             self.tables
-                .eh_frame_row(file, budget, index, code, &mut row)
+                .eh_frame_row_by(file, budget, aids, code, &mut row)
         })?;
         Ok(found.then_some(row))
     }

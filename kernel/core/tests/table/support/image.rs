@@ -2,6 +2,7 @@
 
 //! Writes the smallest ELF file that holds given tables.
 
+use super::encode::{headers, PT_GNU_EH_FRAME, PT_LOAD};
 use ustack_core::arch::Arch;
 
 /// The file offset of the code, of which the file holds no bytes.
@@ -16,8 +17,6 @@ pub const BASE: u64 = 0x1000;
 pub const TABLE_ADDRESS: u64 = BASE + TABLE;
 /// The file offset of `.eh_frame_hdr`.
 pub const HEADER: u64 = 0x180;
-
-const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 
 /// A file with an `.eh_frame`, and a header that has no search table.
 pub fn with_eh_frame(arch: Arch, eh_frame: &[u8]) -> Vec<u8> {
@@ -60,34 +59,15 @@ pub fn with_search_table(
 pub fn image(
     arch: Arch,
     code_address: u64,
-    (kind, offset, len): (u32, u64, u64),
+    (kind, offset, len): (u64, u64, u64),
     table: &[u8],
 ) -> Vec<u8> {
-    let word = arch.word() as usize;
-    let (class, machine, header_size, segment_size) = match arch {
-        Arch::X86_64 => (2, 62, 64, 56),
-        Arch::I386 => (1, 3, 52, 32),
-    };
     let segments = [
-        (1, 4, 0, BASE, TABLE + table.len() as u64),
-        (1, 5, CODE, code_address, CODE_LEN),
-        (kind.into(), 4, offset, BASE + offset, len),
+        [PT_LOAD, 4, 0, BASE, TABLE + table.len() as u64],
+        [PT_LOAD, 5, CODE, code_address, CODE_LEN],
+        [kind, 4, offset, BASE + offset, len],
     ];
-    let mut fields = vec![(2, 2), (machine, 2), (1, 4), (0, word), (header_size, word)];
-    fields.extend([(0, word), (0, 4), (header_size, 2), (segment_size, 2)]);
-    fields.extend([(segments.len() as u64, 2), (0, 6)]);
-    for (kind, flags, offset, address, len) in segments {
-        fields.push((kind, 4));
-        fields.extend((arch == Arch::X86_64).then_some((flags, 4)));
-        fields.extend([offset, address, address, len, len].map(|value| (value, word)));
-        fields.extend((arch == Arch::I386).then_some((flags, 4)));
-        fields.push((1, word));
-    }
-    let mut file = vec![0x7f, b'E', b'L', b'F', class, 1, 1];
-    file.resize(16, 0);
-    for (value, size) in fields {
-        file.extend(&u64::to_le_bytes(value)[..size]);
-    }
+    let mut file = headers(arch, 2, &segments);
     file.resize(TABLE as usize, 0);
     file.extend(table);
     file

@@ -2,6 +2,8 @@
 
 //! What the table tests share with the fuzz targets.
 
+#[path = "../../support/encode.rs"]
+pub mod encode;
 pub mod file;
 pub mod image;
 pub mod oracle;

@@ -3,7 +3,7 @@
 //! The one atomic type that the core needs, left to its host to provide.
 
 /// A 64-bit atomic. Loads acquire, stores release, and the rest are fully ordered.
-pub trait Word {
+pub trait Atomic {
     /// Reads the value.
     fn load(&self) -> u64;
 

@@ -8,6 +8,8 @@ use super::Arch;
 pub type Before = [u8; 8];
 /// The bytes from an address on.
 pub type After = [u8; 8];
+/// At how many places of an [`After`] a whole prologue fits.
+pub const PROLOGUE_PLACES: u64 = 4;
 
 /// Whether `before` can end in a call instruction.
 pub fn ends_in_call(before: &Before) -> bool {
@@ -42,6 +44,27 @@ pub fn direct_call_offset(before: &Before) -> Option<i32> {
     }
 }
 
+/// Whether `after` is a signal trampoline, which a handler returns to though no call precedes it.
+pub fn returns_from_signal(after: &After) -> bool {
+    matches!(
+        after,
+        // mov $15,%rax; syscall. On i386: [pop %eax;] mov $n,%eax; int $0x80.
+        [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f]
+            | [0xb8, 15, 0, 0, 0, 0x0f, 0x05, _]
+            | [0x58, 0xb8, 119, 0, 0, 0, 0xcd, 0x80]
+            | [0xb8, 173, 0, 0, 0, 0xcd, 0x80, _]
+    )
+}
+
+/// Whether [`sets_up_frame`] holds at any of the first `places` bytes of `after`, of which it tries
+/// at most [`PROLOGUE_PLACES`].
+pub fn sets_up_frame_within(arch: Arch, after: &After, places: u64) -> bool {
+    let shifts = (0..places.min(PROLOGUE_PLACES)).map(|place| place.wrapping_mul(8) as u32);
+    shifts
+        .map(|shift| u64::from_le_bytes(*after).wrapping_shr(shift).to_le_bytes())
+        .any(|after| sets_up_frame(arch, &after))
+}
+
 /// Whether `after` starts with `push %rbp; mov %rsp,%rbp`.
 pub fn sets_up_frame(arch: Arch, after: &After) -> bool {
     matches!(
@@ -69,20 +92,20 @@ pub fn pushed_outside_frame(arch: Arch, before: &Before, after: &After) -> Optio
         return Some(Pushed::Words(0));
     }
     Some(match (before, after) {
-        // ret, and endbr at an entry.
+        // ret, and endbr at a function's start.
         (_, [0xc3, ..] | [0xf3, 0xc3, ..] | [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..]) => {
             Pushed::Words(0)
         }
         ([.., 0x55], [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..]) => Pushed::FramePointer,
         ([.., 0x55], [0x89, 0xe5, ..] | [0x8b, 0xec, ..]) => Pushed::FramePointer,
-        // The first PLT entry: push GOT+8; jmp *GOT+16.
+        // The first PLT stub: push GOT+8; jmp *GOT+16.
         ([_, _, 0xff, 0x35, ..], [0xff, 0x25, ..]) => Pushed::Words(2),
         (_, [0xff, 0x35, _, _, _, _, 0xff, 0x25]) => Pushed::Words(1),
         // Any other: jmp *GOT; push $n; jmp first.
         (_, [0xff, 0x25, ..] | [0xf2, 0xff, 0x25, ..]) => Pushed::Words(0),
         (_, [0x68, _, _, _, _, 0xe9, ..]) => Pushed::Words(0),
         ([_, _, _, 0x68, ..], [0xe9, ..]) => Pushed::Words(1),
-        // mold's: mov $n,%r11d; jmp *GOT. Its first entry starts by pushing %r11.
+        // mold's: mov $n,%r11d; jmp *GOT. Its first stub starts by pushing %r11.
         (_, [0x41, 0xbb, _, _, _, _, 0xff, 0x25]) => Pushed::Words(0),
         (_, [0x41, 0x53, 0xff, 0x35, ..]) => Pushed::Words(0),
         // _init and _fini, where each new process takes its first page fault:
