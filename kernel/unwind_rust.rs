@@ -2,8 +2,8 @@
 
 //! The deferred user-stack unwinder.
 //!
-//! Dependencies point one way: `trace` uses `unwind`, which uses `core`. The core makes the
-//! decisions and has no `unsafe`; `unwind` connects it to the kernel.
+//! Dependencies point one way: `trace` uses `deferred`, which uses `walk`, which uses `portable`
+//! (the folder `core`, which has no `unsafe`). `host` serves `walk` from the `kernel` crate.
 
 // A panic here is a BUG() that any user could aim for.
 #![deny(
@@ -14,8 +14,10 @@
     clippy::unwrap_used
 )]
 
+mod deferred;
+mod host;
 #[path = "core/mod.rs"]
 pub mod portable;
 #[cfg(CONFIG_TRACING)]
 mod trace;
-mod unwind;
+mod walk;

@@ -6,11 +6,9 @@
 #ifndef _LINUX_UNWIND_USER_RUST_H
 #define _LINUX_UNWIND_USER_RUST_H
 
-#include <linux/errno.h>
 #include <linux/types.h>
 
 struct mm_struct;
-struct unwind_stacktrace;
 struct unwind_work;
 
 /* Why a walk ended. Only OUTERMOST is a whole stack. */
@@ -37,13 +35,6 @@ enum unwind_user_end unwind_user_end(void);
 int unwind_deferred_request_until_exit(struct unwind_work *work, u64 *cookie);
 
 /*
- * If @work has had its callback in this kernel entry, no other will come:
- * fills @trace with what it was given and returns true. Any context.
- */
-bool unwind_deferred_served(struct unwind_work *work,
-			    struct unwind_stacktrace *trace);
-
-/*
  * Makes the pending callbacks now, because the registers or the address space
  * are about to stop describing the caller. May sleep.
  */
@@ -57,13 +48,7 @@ void unwind_mm_free(struct mm_struct *mm);
 
 #else
 
-static inline int
-unwind_deferred_request_until_exit(struct unwind_work *work, u64 *cookie)
-{ return -EOPNOTSUPP; }
-
-static inline bool
-unwind_deferred_served(struct unwind_work *work, struct unwind_stacktrace *trace)
-{ return false; }
+#define unwind_deferred_request_until_exit unwind_deferred_request
 
 static inline void unwind_deferred_flush(void) {}
 static inline void unwind_deferred_exec(void) {}

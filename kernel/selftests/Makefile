@@ -8,7 +8,6 @@ include ../lib.mk
 # The built kernel that the test tracers are for.
 KDIR ?= $(or $(KBUILD_OUTPUT),$(O),$(top_srcdir))
 
-$(OUTPUT)/built: FORCE
-	+$(Q)./build.sh $(abspath $(OUTPUT)) $(abspath $(KDIR))
-
-.PHONY: FORCE
+$(OUTPUT)/built: $(shell find Cargo.* build.sh guest ktap modules programs -type f) \
+		 $(wildcard $(KDIR)/Module.symvers)
+	+$(Q)./build.sh $(abspath $(OUTPUT)) $(abspath $(KDIR)) || { rm -rf $@; exit 1; }

@@ -4,128 +4,23 @@
 //!
 //! `ftrace.c` holds what needs the tracing internals.
 
+mod namer;
+mod names;
 mod text;
+mod writer;
 
-use crate::{
-    portable::{
-        end::End,
-        entry::Outcome,
-        table::{self, Budget},
-    },
-    unwind::{
-        source::{CachedFile, Image},
-        task::Current,
-        vma::{Backing, File, Vma},
-    },
-};
+use crate::{deferred::task::Current, portable::entry::Outcome, walk::task::UserTask};
 use kernel::{bindings, prelude::*};
-use text::{Place, Text};
+use namer::{Namer, Stamps};
+use text::{Form, Text, Told};
 
-/// How many files of one stack are remembered, so that their build IDs are not written again.
-const MAX_KNOWN_FILES: usize = 16;
-const MAX_BUILD_ID: usize = 32;
-/// The work of finding all the build IDs of one stack. A real file takes about 100.
-const BUILD_IDS_BUDGET: u32 = 10_000;
-
-struct Namer<'a> {
-    task: &'a Current,
-    scratch: &'a mut [u8],
-    build_id: [u8; MAX_BUILD_ID],
-    budget: Budget,
-    /// The previous frame's mapping, if it had a name.
-    previous: Option<Vma>,
-    known_files: [[u64; 4]; MAX_KNOWN_FILES],
-    known_count: usize,
-}
-
-fn file_offset(vma: &Vma, address: u64) -> u64 {
-    address.wrapping_sub(vma.start).wrapping_add(vma.offset)
-}
-
-fn path_of<'a>(file: &File, scratch: &'a mut [u8]) -> Option<&'a [u8]> {
-    let size = c_int::try_from(scratch.len()).ok()?;
-    // SAFETY: The file is valid, and so is `scratch` for `size` bytes.
-    let path = unsafe { bindings::unwind_shim_path(file.as_ptr(), scratch.as_mut_ptr(), size) };
-    let path = scratch.get((path as usize).checked_sub(scratch.as_ptr() as usize)?..)?;
-    path.split(|byte| *byte == 0).next()
-}
-
-impl Namer<'_> {
-    fn place(&mut self, address: u64, is_return: bool) -> Place<'_> {
-        // A call can be the last instruction of a mapping.
-        let instruction = address.wrapping_sub(is_return.into());
-        if let Some(vma) = self
-            .previous
-            .as_ref()
-            .filter(|vma| (vma.start..vma.end).contains(&instruction))
-        {
-            return Place::SameFile(file_offset(vma, address));
-        }
-        self.previous = None;
-        // Without waiting, or a stuck task could keep an instance from being removed.
-        let Ok(Some(vma)) = Vma::at(self.task, instruction, false) else {
-            return Place::Address(address);
-        };
-        let (path, id_size) = match &vma.backing {
-            Backing::File(file) => {
-                let id_size = self.read_build_id(file);
-                (path_of(file, self.scratch), id_size)
-            }
-            Backing::Vdso(_) => (Some(&b"[vdso]"[..]), 0),
-            Backing::Anonymous | Backing::Special => (None, 0),
-        };
-        let Some(path) = path else {
-            return Place::Address(address);
-        };
-        let offset = file_offset(&vma, address);
-        self.previous = Some(vma);
-        Place::File {
-            path,
-            offset,
-            build_id: self.build_id.get(..id_size).unwrap_or_default(),
-        }
-    }
-
-    /// Returns the ID's size, which is 0 if the file has none or this stack has shown it.
-    fn read_build_id(&mut self, file: &File) -> usize {
-        let facts = file.describe();
-        let known = self.known_files.get(..self.known_count).unwrap_or_default();
-        if known.contains(&facts.identity) {
-            return 0;
-        }
-        if let Some(free) = self.known_files.get_mut(self.known_count) {
-            *free = facts.identity;
-            self.known_count = self.known_count.wrapping_add(1);
-        }
-        let Some(file) = CachedFile::new(file.clone(), &facts, None) else {
-            return 0;
-        };
-        table::build_id(&mut Image::File(file), &mut self.budget, &mut self.build_id).unwrap_or(0)
-    }
-}
-
-fn end_name(end: End) -> &'static str {
-    match end {
-        End::Outermost => "outermost",
-        End::TooDeep => "too_deep",
-        End::NoRule => "no_rule",
-        End::BadTable => "bad_table",
-        End::Unreadable => "unreadable",
-        End::Budget => "budget",
-    }
-}
+/// Room for a path, and what is known of earlier ones.
+type Scratch<'a> = (&'a mut [u8], &'a mut Stamps);
 
 /// Adds all of `frames` to `text`, or says that they do not fit.
-fn add_frames(task: &Current, frames: &[u64], scratch: &mut [u8], text: &mut Text<'_>) -> bool {
-    let mut namer = Namer {
-        task,
-        scratch,
-        build_id: Default::default(),
-        budget: Budget::new(BUILD_IDS_BUDGET),
-        previous: None,
-        known_files: Default::default(),
-        known_count: 0,
-    };
+#[inline(never)]
+fn add_frames(task: &UserTask, frames: &[u64], scratch: Scratch<'_>, text: &mut Text<'_>) -> bool {
+    let mut namer = Namer::new(task, scratch);
     let mut is_return = false;
     frames
         .iter()
@@ -135,36 +30,42 @@ fn add_frames(task: &Current, frames: &[u64], scratch: &mut [u8], text: &mut Tex
 /// A deeper stack seldom fits with a path on each line, so that is not tried.
 const MAX_FRAMES_IN_FULL: usize = 96;
 
-fn render(frames: &[u64], buffer: &mut [u8], scratch: &mut [u8]) -> usize {
-    let task = Current::get();
-    let outcome = task.as_ref().and_then(|task| task.entry().cached());
+fn render(
+    frames: &[u64],
+    buffer: &mut [u8],
+    (path, stamps): Scratch<'_>,
+    told: Option<&mut Told>,
+) -> usize {
+    // SAFETY: It is the current task, for this call.
+    let task = unsafe { Current::new(kernel::task::Task::current_raw()) };
+    let outcome = task.as_ref().and_then(Current::cached);
     let (Some(task), Some(Outcome::Frames(_, end))) = (task, outcome) else {
-        return Text::new(buffer, true).finish("unavailable");
+        return Text::new(buffer, Form::Full).finish("unavailable");
     };
-    if frames.len() <= MAX_FRAMES_IN_FULL {
-        let mut text = Text::new(buffer, true);
-        if add_frames(&task, frames, scratch, &mut text) {
-            return text.finish(end_name(end));
+    if told.is_none() && frames.len() <= MAX_FRAMES_IN_FULL {
+        let mut text = Text::new(buffer, Form::Full);
+        if add_frames(&task.user, frames, (path, stamps), &mut text) {
+            return text.finish(end.name());
         }
     }
-    let mut text = Text::new(buffer, false);
-    let whole = add_frames(&task, frames, scratch, &mut text);
-    text.finish(if whole { end_name(end) } else { "cut" })
+    let mut text = Text::new(buffer, told.map_or(Form::Brief, Form::Numbered));
+    let whole = add_frames(&task.user, frames, (path, stamps), &mut text);
+    text.finish(if whole { end.name() } else { "cut" })
 }
 
 /// Writes the text of the entry for `trace`, and returns its length.
 ///
 /// # Safety
 ///
-/// `trace` must be what the running callback was given. `text` and `scratch` must point to that
-/// many initialised bytes, which nothing else uses.
+/// `trace` must be what the running callback was given. `text` must point to that many
+/// initialised bytes, `paths` be valid, and `told` null or valid. Nothing else may use them.
 #[export]
 unsafe extern "C" fn unwind_rust_trace_render(
     trace: *const bindings::unwind_stacktrace,
     text: *mut u8,
     size: usize,
-    scratch: *mut u8,
-    scratch_size: usize,
+    paths: *mut bindings::unwind_trace_paths,
+    told: *mut bindings::unwind_trace_told,
 ) -> usize {
     // SAFETY: Guaranteed by the caller.
     let trace = unsafe { &*trace };
@@ -176,9 +77,11 @@ unsafe extern "C" fn unwind_rust_trace_render(
     // SAFETY: Guaranteed by the caller.
     let text = unsafe { core::slice::from_raw_parts_mut(text, size) };
     // SAFETY: Guaranteed by the caller.
-    render(frames, text, unsafe {
-        core::slice::from_raw_parts_mut(scratch, scratch_size)
-    })
+    let paths = unsafe { &mut *paths };
+    let scratch = (paths.scratch.as_mut_slice(), &mut paths.stamps);
+    // SAFETY: Guaranteed by the caller.
+    let told = unsafe { told.as_mut() };
+    render(frames, text, scratch, told.map(|told| &mut told.names))
 }
 
 /// See [`text::expand`].

@@ -2,22 +2,24 @@
 
 //! The text of a `user_unwind_stack` entry.
 //!
-//! The entry holds finished text, so it needs nothing of the process later, nothing has to store
-//! paths beside the ring buffer, and `trace-cmd` prints it as it is. When full lines do not fit,
-//! a path that equals the previous frame's is left out, and [`expand`] puts it back.
+//! The entry holds text, so it needs nothing of the process later. To be short, it may leave out a
+//! path that equals the previous frame's, and give a file by the number of its [`Name`]. [`expand`]
+//! undoes both. docs/ftrace.md has the format.
 
 #![forbid(unsafe_code)]
+
+use super::{names::Name, writer::Writer};
 
 /// What a stack may take when printed: a `trace_seq`, less the line's prefix and the cookie.
 const MAX_PRINTED: usize = 7800;
 /// The longest last line.
 const END_ROOM: usize = "end=unavailable\n".len();
-/// Of a longer path only the end is kept, after `...`.
-const MAX_PATH: usize = 512;
 const ARROW: &[u8] = b" => ";
+/// After a number's offset, where the name's build ID is to be printed.
+const WITH_ID: &[u8] = b" id";
 
 /// Where a frame is.
-pub(crate) enum Place<'a> {
+pub(super) enum Place<'a> {
     /// No file backs it.
     Address(u64),
     /// At this offset of another file than the previous frame. The build ID may be empty.
@@ -26,104 +28,44 @@ pub(crate) enum Place<'a> {
         offset: u64,
         build_id: &'a [u8],
     },
+    /// The same for a file that has a name.
+    Named {
+        name: &'static Name,
+        offset: u64,
+        with_id: bool,
+    },
     /// At this offset of the previous frame's file.
     SameFile(u64),
 }
 
-/// Fills a buffer, and notes when that was too small.
-struct Writer<'a> {
-    buffer: &'a mut [u8],
-    len: usize,
-}
+/// The names that a buffer was given lately. Each is in the place that its number picks, plus one.
+pub(super) type Told = [u16; TOLD];
+const TOLD: usize = 32;
 
-impl Writer<'_> {
-    fn byte(&mut self, byte: u8) {
-        if let Some(slot) = self.buffer.get_mut(self.len) {
-            *slot = byte;
-        }
-        self.len = self.len.saturating_add(1);
-    }
-
-    fn bytes(&mut self, bytes: &[u8]) {
-        let free = self.buffer.get_mut(self.len..).unwrap_or_default();
-        for (to, from) in free.iter_mut().zip(bytes) {
-            *to = *from;
-        }
-        self.len = self.len.saturating_add(bytes.len());
-    }
-
-    fn repeat(&mut self, (start, len): (usize, usize)) {
-        if let Some((written, free)) = self.buffer.split_at_mut_checked(self.len) {
-            let original = written
-                .get(start..start.saturating_add(len))
-                .unwrap_or_default();
-            for (to, from) in free.iter_mut().zip(original) {
-                *to = *from;
-            }
-        }
-        self.len = self.len.saturating_add(len);
-    }
-
-    fn digit(&mut self, value: u64) {
-        self.byte(
-            *b"0123456789abcdef"
-                .get((value & 15) as usize)
-                .unwrap_or(&b'0'),
-        );
-    }
-
-    fn hex(&mut self, value: u64) {
-        self.bytes(b"0x");
-        let digits = 16u32.wrapping_sub((value | 1).leading_zeros() / 4);
-        for digit in (0..digits).rev() {
-            self.digit(value.wrapping_shr(digit.wrapping_mul(4)));
-        }
-    }
-
-    /// Nothing in a path may end the line or drive a terminal.
-    fn path(&mut self, path: &[u8]) {
-        let skipped = path.len().saturating_sub(MAX_PATH);
-        if skipped != 0 {
-            self.bytes(b"...");
-        }
-        let mut rest = path.get(skipped..).unwrap_or_default();
-        while let [byte, after @ ..] = rest {
-            let byte = *byte;
-            // An entry leaves a path out by starting with `+`.
-            let ambiguous = byte == b'\\' || byte == b'+' && rest.len() == path.len();
-            // The lead byte of a UTF-8 C1 control or line separator.
-            let wide_control = matches!(
-                rest,
-                [0xc2, 0x80..=0x9f, ..] | [0xe2, 0x80, 0xa8 | 0xa9, ..]
-            );
-            rest = after;
-            if !byte.is_ascii_control() && !ambiguous && !wide_control {
-                self.byte(byte);
-                continue;
-            }
-            self.byte(b'\\');
-            for shift in [6, 3, 0] {
-                self.digit(u64::from(byte.wrapping_shr(shift) & 7));
-            }
-        }
-    }
+/// How much an entry leaves out.
+pub(super) enum Form<'a> {
+    Full,
+    /// A path that equals the previous frame's.
+    Brief,
+    /// Also names that have been told.
+    Numbered(&'a mut Told),
 }
 
 /// The text of one entry, being written.
-pub(crate) struct Text<'a> {
+pub(super) struct Text<'a> {
     writer: Writer<'a>,
-    repeat_paths: bool,
-    /// Where the previous frame's path is in the buffer, and its length.
+    form: Form<'a>,
+    /// Where the previous frame's path is in the buffer, if it is, and its printed length.
     path: (usize, usize),
-    /// How much [`expand`] will add.
+    /// At least how much [`expand`] will add.
     left_out: usize,
 }
 
 impl<'a> Text<'a> {
-    pub(crate) fn new(buffer: &'a mut [u8], repeat_paths: bool) -> Self {
+    pub(super) fn new(buffer: &'a mut [u8], form: Form<'a>) -> Self {
         Self {
-            writer: Writer { buffer, len: 0 },
-            repeat_paths,
+            writer: Writer::new(buffer),
+            form,
             path: (0, 0),
             left_out: 0,
         }
@@ -131,80 +73,127 @@ impl<'a> Text<'a> {
 
     /// Adds a frame's line, if it fits.
     #[must_use]
-    pub(crate) fn frame(&mut self, place: Place<'_>) -> bool {
-        let writer = &mut self.writer;
-        let before = writer.len;
-        writer.bytes(ARROW);
+    #[inline(always)]
+    pub(super) fn frame(&mut self, place: Place<'_>) -> bool {
+        let before = self.writer.len;
+        self.writer.bytes(ARROW);
         match place {
-            Place::Address(address) => writer.hex(address),
+            Place::Address(address) => self.writer.hex(b"0x", address),
             Place::SameFile(offset) => {
-                match self.repeat_paths {
-                    true => writer.repeat(self.path),
-                    false => self.left_out = self.left_out.saturating_add(self.path.1),
+                match self.form {
+                    Form::Full => self.writer.repeat(self.path),
+                    _ => self.left_out = self.left_out.wrapping_add(self.path.1),
                 }
-                writer.byte(b'+');
-                writer.hex(offset);
+                self.writer.hex(b"+0x", offset);
             }
             Place::File {
                 path,
                 offset,
                 build_id,
-            } => {
-                let start = writer.len;
-                writer.path(path);
-                self.path = (start, writer.len.wrapping_sub(start));
-                writer.byte(b'+');
-                writer.hex(offset);
-                if !build_id.is_empty() {
-                    writer.bytes(b" build_id=");
-                }
-                for &byte in build_id {
-                    writer.digit(u64::from(byte >> 4));
-                    writer.digit(byte.into());
-                }
-            }
+            } => self.file(path, offset, build_id),
+            Place::Named {
+                name,
+                offset,
+                with_id,
+            } => self.named(name, offset, with_id),
         }
-        writer.byte(b'\n');
-        let with_end = writer.len.saturating_add(END_ROOM);
-        let fits = with_end <= writer.buffer.len()
-            && with_end.saturating_add(self.left_out) <= MAX_PRINTED;
+        self.writer.byte(b'\n');
+        let with_end = self.writer.len.wrapping_add(END_ROOM);
+        let fits = with_end <= self.writer.capacity()
+            && with_end.wrapping_add(self.left_out) <= MAX_PRINTED;
         if !fits {
-            writer.len = before;
+            self.writer.len = before;
+            // This line may have been the one to tell.
+            if let Form::Numbered(told) = &mut self.form {
+                told.fill(0);
+            }
         }
         fits
     }
 
+    #[inline(never)]
+    fn file(&mut self, path: &[u8], offset: u64, build_id: &[u8]) {
+        let start = self.writer.len;
+        self.writer.path(path);
+        self.path = (start, self.writer.len.wrapping_sub(start));
+        self.writer.hex(b"+0x", offset);
+        self.writer.build_id(build_id);
+    }
+
+    #[inline(always)]
+    fn named(&mut self, name: &Name, offset: u64, with_id: bool) {
+        let build_id = if with_id { name.build_id() } else { &[] };
+        let Form::Numbered(told) = &mut self.form else {
+            return self.file(name.path(), offset, build_id);
+        };
+        self.writer.hex(b"#", name.number.into());
+        let mark = name.number.wrapping_add(1);
+        let place = told.get_mut(usize::from(name.number) % TOLD);
+        if place.is_none_or(|place| core::mem::replace(place, mark) != mark) {
+            self.writer.byte(b'=');
+            return self.file(name.path(), offset, name.build_id());
+        }
+        self.writer.hex(b"+0x", offset);
+        if !build_id.is_empty() {
+            self.writer.bytes(WITH_ID);
+        }
+        self.path = (0, name.printed_len.into());
+        let left_out = Writer::build_id_len(build_id).wrapping_add(self.path.1);
+        self.left_out = self.left_out.wrapping_add(left_out);
+    }
+
     /// Adds the last line, and returns the length of the text.
-    pub(crate) fn finish(mut self, end: &str) -> usize {
+    pub(super) fn finish(mut self, end: &str) -> usize {
         self.writer.bytes(b"end=");
         self.writer.bytes(end.as_bytes());
-        self.writer.len.min(self.writer.buffer.len())
+        self.writer.len.min(self.writer.capacity())
     }
+}
+
+/// The name and the rest of a frame that starts with a number.
+fn numbered(frame: &[u8]) -> Option<(&'static Name, &[u8])> {
+    let digits = frame.strip_prefix(b"#")?;
+    let (digits, rest) =
+        digits.split_at_checked(digits.iter().position(|it| b"+=".contains(it))?)?;
+    let number = digits.iter().try_fold(0_usize, |number, digit| {
+        number
+            .checked_mul(16)?
+            .checked_add(char::from(*digit).to_digit(16)? as usize)
+    })?;
+    Some((Name::numbered(number)?, rest))
 }
 
 /// Copies an entry's text to `out` with every path in place. Returns the length that this takes,
 /// which is more than `out` has if it did not fit.
-pub(crate) fn expand(text: &[u8], out: &mut [u8]) -> usize {
-    let mut writer = Writer {
-        buffer: out,
-        len: 0,
-    };
-    let mut path: &[u8] = &[];
+pub(super) fn expand(text: &[u8], out: &mut [u8]) -> usize {
+    let mut writer = Writer::new(out);
+    // Where the previous frame's path is in `out`, and its length.
+    let mut path = (0, 0);
     for line in text.split(|byte| *byte == b'\n') {
-        match line.strip_prefix(ARROW) {
-            Some(rest @ [b'+', ..]) => {
-                writer.bytes(ARROW);
-                writer.bytes(path);
-                writer.bytes(rest);
+        let Some(frame) = line.strip_prefix(ARROW) else {
+            writer.bytes(line);
+            writer.byte(b'\n');
+            continue;
+        };
+        writer.bytes(ARROW);
+        let start = writer.len;
+        match (numbered(frame), frame) {
+            (Some((name, rest @ [b'+', ..])), _) => {
+                writer.path(name.path());
+                path = (start, writer.len.wrapping_sub(start));
+                let bare = rest.strip_suffix(WITH_ID);
+                writer.bytes(bare.unwrap_or(rest));
+                writer.build_id(bare.map_or(&[], |_| name.build_id()));
             }
-            frame => {
+            (_, [b'+', ..]) => {
+                writer.repeat(path);
+                writer.bytes(frame);
+            }
+            (Some((_, [_, spelled @ ..])), _) | (_, spelled) => {
                 // Nothing after a path has a `+` but the one that ends it.
-                let end = frame.and_then(|rest| rest.iter().rposition(|byte| *byte == b'+'));
-                path = frame
-                    .zip(end)
-                    .and_then(|(rest, end)| rest.get(..end))
-                    .unwrap_or(path);
-                writer.bytes(line);
+                let end = spelled.iter().rposition(|byte| *byte == b'+');
+                path = end.map_or(path, |len| (start, len));
+                writer.bytes(spelled);
             }
         }
         writer.byte(b'\n');
