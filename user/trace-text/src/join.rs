@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use crate::event::{End, Event, Frame, Stack, Summary, UserStack};
 use crate::line::{self, Entry, Line, Task};
-use crate::{End, Event, Frame, Stack, Summary, UserStack};
+use crate::names::Names;
 
 /// Task, soft interrupt, interrupt and NMI context can each have one event without its cookie.
 const MAX_NESTING: usize = 4;
@@ -60,6 +61,7 @@ pub(crate) struct Joiner<F> {
     emit: F,
     summary: Summary,
     block: Block,
+    names: Names,
     /// For each CPU, the events whose cookie may still follow, innermost last.
     open: BTreeMap<u32, Vec<Event>>,
     threads: BTreeMap<u32, VecDeque<KernelEntry>>,
@@ -71,6 +73,7 @@ impl<F: FnMut(Event)> Joiner<F> {
             emit,
             summary: Summary::default(),
             block: Block::None,
+            names: Names::default(),
             open: BTreeMap::new(),
             threads: BTreeMap::new(),
         }
@@ -118,7 +121,7 @@ impl<F: FnMut(Event)> Joiner<F> {
             (Line::Cookie(cookie), Block::User(block)) if block.cookie.is_none() && complete => {
                 block.cookie = Some(cookie);
             }
-            (Line::Frame(text), Block::User(block)) if complete => match line::user_frame(text) {
+            (Line::Frame(text), Block::User(block)) if complete => match self.names.frame(text) {
                 Some(_) if block.damaged => {}
                 Some(frame) => return block.push(frame),
                 None => return false,

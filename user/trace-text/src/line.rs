@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! The grammar of a single line.
 
-use crate::{End, Frame};
+use crate::event::{End, Frame};
 
-/// ftrace right-aligns the task name in this many columns.
-const COMM_COLUMNS: usize = 16;
+/// ftrace right-aligns the task name in this many columns; the second is for `latency-format`.
+const COMM_COLUMNS: [usize; 2] = [16, 8];
 /// `trace-cmd` puts an instance's name in front, so the prefix is not always that short.
 const MAX_PREFIX_BYTES: usize = 256;
 
@@ -38,8 +38,12 @@ pub(crate) enum Entry {
 pub(crate) fn parse(line: &[u8]) -> Line<'_> {
     let text = line.trim_ascii();
     // A task may be named `# x` or `=> x`, but its name is padded further than those lines are.
-    let padded = line.get(COMM_COLUMNS) == Some(&b'-') && !line.starts_with(b" => ");
-    if let Some(entry) = padded.then(|| entry_at(line, COMM_COLUMNS)).flatten() {
+    let padded = |&dash: &usize| line.get(dash) == Some(&b'-') && !line.starts_with(b" => ");
+    if let Some(entry) = COMM_COLUMNS
+        .into_iter()
+        .filter(padded)
+        .find_map(|dash| entry_at(line, dash))
+    {
         return entry;
     }
     if let Some(comment) = text.strip_prefix(b"#") {
@@ -66,7 +70,10 @@ fn bare_line(text: &[u8]) -> Option<Line<'_>> {
         return hex(cookie).map(Line::Cookie);
     }
     if let Some(reason) = text.strip_prefix(b"end=") {
-        return Some(Line::End(end(reason)));
+        let known = End::NAMES
+            .iter()
+            .find(|(_, name)| name.as_bytes() == reason);
+        return Some(Line::End(known.map_or(End::Unknown, |&(end, _)| end)));
     }
     // `CPU:1 [LOST 20 EVENTS]`, or trace-cmd's `CPU:1 [20 EVENTS DROPPED]`.
     let mut words = text.strip_prefix(b"CPU:")?.split(|b| b" []".contains(b));
@@ -75,27 +82,16 @@ fn bare_line(text: &[u8]) -> Option<Line<'_>> {
     Some(Line::Lost { cpu, count })
 }
 
-fn end(reason: &[u8]) -> End {
-    match reason {
-        b"outermost" => End::Outermost,
-        b"too_deep" => End::TooDeep,
-        b"no_rule" => End::NoRule,
-        b"bad_table" => End::BadTable,
-        b"unreadable" => End::Unreadable,
-        b"budget" => End::Budget,
-        b"cut" => End::Cut,
-        b"unavailable" => End::Unavailable,
-        _ => End::Unknown,
-    }
-}
-
 fn overwritten(comment: &[u8]) -> Option<u64> {
-    let counts = comment.strip_prefix(b" entries-in-buffer/entries-written:")?;
-    let (kept, written) = split_once(word(counts).0, b'/')?;
+    let counts = match comment.strip_prefix(b" latency:") {
+        Some(figures) => split_once(split_once(figures, b'#')?.1, b',')?.0,
+        None => word(comment.strip_prefix(b" entries-in-buffer/entries-written:")?).0,
+    };
+    let (kept, written) = split_once(counts, b'/')?;
     decimal::<u64>(written)?.checked_sub(decimal(kept)?)
 }
 
-/// Reads `COMM-TID [(TGID)] [CPU] [FLAGS] TIME: TEXT`, given where COMM ends.
+/// Reads `COMM-TID [(TGID)] [CPU] [FLAGS] TIME: [(+DELTA)] TEXT`, given where COMM ends.
 fn entry_at(line: &[u8], dash: usize) -> Option<Line<'_>> {
     let (tid, mut rest) = word(line.get(dash + 1..)?);
     let tid = decimal(tid)?;
@@ -105,12 +101,19 @@ fn entry_at(line: &[u8], dash: usize) -> Option<Line<'_>> {
         (tgid, rest) = (decimal(number.trim_ascii()), after);
     }
     let (cpu, rest) = word(rest);
-    let cpu = decimal(cpu.strip_prefix(b"[")?.strip_suffix(b"]")?)?;
-    let (time_or_flags, mut text) = word(rest);
-    if !is_time(time_or_flags) {
-        let time;
-        (time, text) = word(text);
-        is_time(time).then_some(())?;
+    let cpu = match cpu.strip_prefix(b"[") {
+        Some(inside) => decimal(inside.strip_suffix(b"]")?)?,
+        // The latency formats have no brackets, and the flags follow at once.
+        None => decimal(
+            &cpu[..cpu
+                .iter()
+                .position(|b| !b.is_ascii_digit())
+                .unwrap_or(cpu.len())],
+        )?,
+    };
+    let mut text = after_time(rest).or_else(|| after_time(word(rest).1))?;
+    if text.starts_with(b"(+") {
+        text = split_once(text, b')')?.1.trim_ascii_start();
     }
     let comm = line[..dash].trim_ascii_start();
     let task = Task {
@@ -122,9 +125,19 @@ fn entry_at(line: &[u8], dash: usize) -> Option<Line<'_>> {
     Some(Line::Entry(task, entry(text.trim_ascii_end())))
 }
 
-fn is_time(word: &[u8]) -> bool {
-    matches!(word, [b'0'..=b'9', rest @ .., b':']
-        if rest.iter().all(|&b| b.is_ascii_digit() || b == b'.'))
+/// A time is `1.5:`, or in `latency-format`, `15us` with a mark and a colon.
+fn after_time(text: &[u8]) -> Option<&[u8]> {
+    text.first().filter(|b| b.is_ascii_digit())?;
+    let length = text
+        .iter()
+        .position(|&b| !b.is_ascii_digit() && b != b'.')?;
+    match &text[length..] {
+        [b':', rest @ ..] | [b'u', b's', _, b':', rest @ ..] => rest
+            .first()
+            .is_none_or(u8::is_ascii_whitespace)
+            .then(|| rest.trim_ascii_start()),
+        _ => None,
+    }
 }
 
 fn entry(text: &[u8]) -> Entry {
@@ -152,6 +165,13 @@ fn entry(text: &[u8]) -> Entry {
         _ if rest.starts_with(b"<-") => Entry::Event("function".into()),
         _ => Entry::Damaged,
     }
+}
+
+/// Splits a file's number from a frame's text, which then starts with `=` or `+`.
+pub(crate) fn file_number(text: &[u8]) -> Option<(u64, &[u8])> {
+    let digits = text.strip_prefix(b"#")?;
+    let (digits, rest) = digits.split_at(digits.iter().position(|b| b"=+".contains(b))?);
+    Some((hex(digits)?, rest))
 }
 
 pub(crate) fn user_frame(text: &[u8]) -> Option<Frame> {

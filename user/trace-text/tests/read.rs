@@ -86,7 +86,23 @@ fn other_spellings_read_the_same() {
         .replace("] ..... ", "] ");
     let headless = TRACE.splitn(4, '\n').last().unwrap();
     let crlf = format!("\u{feff}{}", TRACE.replace('\n', "\r\n"));
-    for text in [&trace_cmd, headless, &crlf, TRACE.trim_end()] {
+    let latency = TRACE
+        .replace("       [001] ", "   1")
+        .replace("       [000] ", "   0");
+    let microseconds = latency
+        .replace("10.0000", "")
+        .replace("1: sys", "1us+: sys")
+        .replace("4: cookie", "4us : cookie");
+    let differences = trace_cmd.replace("2: ", "2: (+1000)  ");
+    for text in [
+        &trace_cmd,
+        &latency,
+        &microseconds,
+        &differences,
+        headless,
+        &crlf,
+        TRACE.trim_end(),
+    ] {
         let (found, summary) = events(text);
         assert_eq!(found, events(TRACE).0, "{text}");
         assert_eq!((summary.unknown_lines, summary.cut_off), (0, false));
@@ -143,4 +159,38 @@ fn a_path_and_a_build_id_carry_over_to_later_frames() {
         )
     );
     assert_eq!(frames_and_end(&with(" => +0x2\n")[0]), (2, End::Unknown));
+}
+
+fn stack_frames(stacks: &[&str]) -> Vec<Vec<Frame>> {
+    let entry = |(cookie, frames)| {
+        let head = "sh-7 [001] 1.5:";
+        format!(
+            "{head} sys_getpid()\n{head} cookie={cookie}\n{head} <user stack unwind>\n\
+             cookie={cookie}\n{frames}\nend=outermost\n"
+        )
+    };
+    let (events, summary) = events(&stacks.iter().enumerate().map(entry).collect::<String>());
+    assert_eq!(summary.unknown_lines, 0);
+    let frames = |event: Event| match event.user_stack {
+        UserStack::Joined(stack) => stack.frames.clone(),
+        other => panic!("{other:?}"),
+    };
+    events.into_iter().map(frames).collect()
+}
+
+#[test]
+fn numbered_files_give_the_frames_of_version_1() {
+    let spelled = " => /a=b+0x10 build_id=00ff\n => /a=b+0x20\n => /c+0x30\n => /a=b+0x40";
+    let first = " => #1f=/a=b+0x10 build_id=00ff\n => +0x20\n => #0=/c+0x30\n => #1f+0x40";
+    let later = " => #1f+0x10 id\n => +0x20\n => #0+0x30\n => #1f+0x40";
+    assert_eq!(stack_frames(&[first, later]), stack_frames(&[spelled; 2]));
+}
+
+#[test]
+fn a_number_whose_name_was_overwritten_keeps_its_frames() {
+    let spelled = " => [overwritten name 2a]+0x10\n => +0x20";
+    assert_eq!(
+        stack_frames(&[" => #2a+0x10 id\n => +0x20"]),
+        stack_frames(&[spelled])
+    );
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use crate::selection::{Selection, Selector, IDLE};
 use crate::snapshot::Section;
 use crate::symbols::{LabelId, LabelKind, Named, Namer};
 use crate::Session;
@@ -18,7 +19,7 @@ pub struct Function {
     pub total: u64,
 }
 
-/// Every function on the stacks of `section`, by falling own weight.
+/// Every function on the stacks of `section`, by falling own weight. Idle time comes last.
 pub fn all(section: &Section, namer: &Namer) -> Vec<Function> {
     let mut functions = FxHashMap::<LabelId, (Function, usize)>::default();
     for (index, row) in section.rows.iter().enumerate() {
@@ -45,6 +46,7 @@ pub fn all(section: &Section, namer: &Namer) -> Vec<Function> {
         .collect();
     functions.sort_by_key(|function| {
         (
+            namer[function.label].name == IDLE,
             Reverse((function.own, function.total)),
             &namer[function.label],
         )
@@ -54,19 +56,33 @@ pub fn all(section: &Section, namer: &Namer) -> Vec<Function> {
 
 /// Who called `function`, heaviest first. The weights add up to its total.
 pub fn callers(section: &Section, namer: &mut Namer, function: LabelId) -> Vec<(LabelId, u64)> {
-    let nobody = namer.label("[outermost]", "", LabelKind::Gap);
-    let mut callers = FxHashMap::<LabelId, u64>::default();
+    neighbours(section, namer, function, -1, "[outermost]")
+}
+
+/// What `function` called, heaviest first. The weights add up to its total.
+pub fn callees(section: &Section, namer: &mut Namer, function: LabelId) -> Vec<(LabelId, u64)> {
+    neighbours(section, namer, function, 1, "[self]")
+}
+
+fn neighbours(
+    section: &Section,
+    namer: &mut Namer,
+    function: LabelId,
+    step: isize,
+    nobody: &str,
+) -> Vec<(LabelId, u64)> {
+    let nobody = namer.label(nobody, "", LabelKind::Gap);
+    let mut weights = FxHashMap::<LabelId, u64>::default();
     for row in &section.rows {
         if let Some(depth) = row.path.iter().rposition(|&label| label == function) {
-            let weight = callers
-                .entry(row.path[..depth].last().copied().unwrap_or(nobody))
-                .or_default();
+            let neighbour = row.path.get(depth.wrapping_add_signed(step));
+            let weight = weights.entry(*neighbour.unwrap_or(&nobody)).or_default();
             *weight = weight.saturating_add(row.stat.total);
         }
     }
-    let mut callers: Vec<_> = callers.into_iter().collect();
-    callers.sort_by_key(|&(label, weight)| (Reverse(weight), &namer[label]));
-    callers
+    let mut weights: Vec<_> = weights.into_iter().collect();
+    weights.sort_by_key(|&(label, weight)| (Reverse(weight), &namer[label]));
+    weights
 }
 
 /// A sampled instruction.
@@ -83,8 +99,20 @@ pub fn addresses(
     session: &Session,
     namer: &mut Namer,
 ) -> FxHashMap<(String, LabelId), Vec<Address>> {
-    let mut weights = FxHashMap::<_, u64>::default();
+    selected_addresses(session, namer, &Selection::default())
+}
+
+/// The same of the selected samples only.
+pub fn selected_addresses(
+    session: &Session,
+    namer: &mut Namer,
+    selection: &Selection,
+) -> FxHashMap<(String, LabelId), Vec<Address>> {
+    let (mut weights, mut selector) = (FxHashMap::<_, u64>::default(), Selector::new(selection));
     for (context, stat) in session.counts() {
+        if !selector.keeps(context, &session.tables, namer) {
+            continue;
+        }
         let event = &session.events[context.event as usize].name;
         if let Some(Named {
             label,

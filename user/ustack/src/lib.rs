@@ -17,6 +17,14 @@
 //! ```
 
 pub mod address;
+pub mod annotate;
+mod bytes;
+pub mod cgroups;
+mod code;
+mod cuts;
+pub mod diff;
+pub mod doctor;
+pub mod dump;
 pub mod functions;
 pub mod input;
 mod intern;
@@ -24,7 +32,10 @@ pub mod live;
 pub mod locks;
 pub mod output;
 pub mod perf;
+mod pprof;
+mod procfs;
 pub mod profile;
+pub mod selection;
 pub mod session;
 pub mod snapshot;
 mod stop;
@@ -32,7 +43,7 @@ pub mod summary;
 pub mod symbols;
 pub mod text;
 
-pub use session::{Mode, Session};
+pub use session::{Mode, Session, Timing};
 pub use snapshot::{Key, Snapshot};
 pub use stop::Stop;
 pub use symbols::Namer;

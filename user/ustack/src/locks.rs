@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT
-//! What is particular to kernel locks: their kinds, names and callers.
+//! The kinds of lock: the kernel's, and those that programs make of futexes.
 
-use crate::profile::{Context, Frame, Tables};
-use crate::symbols::Namer;
-use crate::text::printable;
-use crate::Key;
+use crate::profile::{StackId, Tables};
+use crate::symbols::{Label, Named, Namer};
+use crate::text::matches;
 
 // The flags of the `lock:contention_begin` tracepoint.
 const SPIN: u64 = 1;
@@ -14,9 +13,51 @@ const REAL_TIME: u64 = 8;
 const PER_CPU: u64 = 16;
 const MUTEX: u64 = 32;
 
+pub(crate) const FUTEX: Kind = Kind("futex");
+pub(crate) const USER_MUTEX: Kind = Kind("futex:mutex");
+pub(crate) const JOIN: Kind = Kind("futex:join");
+const CONDITION: Kind = Kind("futex:cond");
+const PARK: Kind = Kind("futex:park");
+
+/// What a word in the name of a library's function says about the futex that it waits for.
+const FUTEX_WORDS: [(&str, Kind); 9] = [
+    ("mutex", USER_MUTEX),
+    ("lll_lock", USER_MUTEX),
+    ("runtime.lock", USER_MUTEX),
+    ("rwlock", Kind("futex:rwlock")),
+    ("sem_", Kind("futex:sem")),
+    ("cond", CONDITION),
+    ("barrier", CONDITION),
+    ("join", JOIN),
+    ("runtime.note", PARK),
+];
+const LOCK_MODULES: [&str; 5] = ["libc.so", "libc-", "libpthread", "libstdc++", "ld-musl"];
+/// How the functions start that are between a program and its futex, after any `_` or `<`.
+const LOCK_FUNCTIONS: [&str; 19] = [
+    "futex",
+    "lll_",
+    "pthread_",
+    "gthread_",
+    "GI_",
+    "sem_",
+    "new_sem",
+    "syscall",
+    "internal_syscall",
+    "std::",
+    "core::",
+    "parking_lot",
+    "lock_api::",
+    "runtime.futex",
+    "runtime.lock",
+    "runtime.note",
+    "runtime.sema",
+    "sync.",
+    "internal/sync.",
+];
+
 /// A kind of lock, by perf's name for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Kind(&'static str);
+pub struct Kind(pub(crate) &'static str);
 
 impl Kind {
     pub fn from_flags(flags: u64) -> Self {
@@ -36,44 +77,81 @@ impl Kind {
             _ => "unknown",
         })
     }
-}
 
-pub(crate) fn describe(key: Key, context: &Context, tables: &Tables, namer: &mut Namer) -> String {
-    let Some(lock) = context.lock else {
-        return "[no lock]".into();
-    };
-    match key {
-        Key::LockKind => lock.kind.0.into(),
-        Key::LockAddress => format!("{:016x}", lock.address.0),
-        Key::LockSymbol => match tables
-            .kernel
-            .symbols()
-            .find(lock.address)
-            .filter(|symbol| !symbol.is_code)
-        {
-            Some(symbol) if symbol.start == lock.address => printable(symbol.name.as_bytes()),
-            Some(symbol) => format!(
-                "{}+{:#x}",
-                printable(symbol.name.as_bytes()),
-                lock.address.0 - symbol.start.0
-            ),
-            None => "[dynamic]".into(),
-        },
-        _ => caller(context, tables, namer).unwrap_or("[unknown]".into()),
+    pub(crate) fn is_futex(self) -> bool {
+        self.0.starts_with(FUTEX.0)
+    }
+
+    /// False for the waits of threads that have nothing to do: for a condition, a thread or a message.
+    pub fn is_lock(self) -> bool {
+        ![CONDITION, JOIN, PARK].contains(&self)
+    }
+
+    /// `rwsem` stands for `rwsem:R` too. An empty list stands for all that are locks.
+    pub(crate) fn is_among(self, types: &[String]) -> bool {
+        let family = self.0.split(':').next().unwrap_or_default();
+        let is_meant = |name: &String| matches(name, self.0) || name == family;
+        types.iter().any(is_meant) || (types.is_empty() && self.is_lock())
+    }
+
+    pub(crate) fn spins(self) -> bool {
+        matches!(self.0, "spinlock" | "rwlock:R" | "rwlock:W")
     }
 }
 
-/// The code that called the innermost run of locking functions.
-fn caller(context: &Context, tables: &Tables, namer: &mut Namer) -> Option<String> {
-    let symbols = tables.kernel.symbols();
-    let is_lock_code = |&frame| matches!(tables.frames[frame], Frame::Kernel(address) if symbols.is_lock_code(address));
-    let frames = &tables.stacks[context.kernel];
-    // The tracepoint's own functions come before the run.
-    let start = frames.iter().position(is_lock_code)?;
-    let depth = start
-        + frames[start..]
+fn kinds() -> impl Iterator<Item = Kind> {
+    let futexes = FUTEX_WORDS.into_iter().map(|(_, kind)| kind);
+    (0..2 * MUTEX)
+        .map(Kind::from_flags)
+        .chain(futexes)
+        .chain([FUTEX])
+}
+
+/// Whether `types` covers any lock of the kernel's, and any futex.
+pub fn covered_by(types: &[String]) -> (bool, bool) {
+    let covers = |futex| kinds().any(|kind| kind.is_futex() == futex && kind.is_among(types));
+    (covers(false), covers(true))
+}
+
+fn is_lock_code(label: &Label) -> bool {
+    let name = label.name.trim_start_matches(['_', '<']);
+    LOCK_MODULES
+        .iter()
+        .any(|start| label.module.starts_with(start))
+        || LOCK_FUNCTIONS.iter().any(|start| name.starts_with(start))
+}
+
+/// The frames of a futex wait, innermost first, and how many of them only implement the lock.
+pub(crate) fn futex_frames(
+    stack: StackId,
+    tables: &Tables,
+    namer: &mut Namer,
+) -> (Vec<Named>, usize) {
+    let frames: Vec<_> = namer.stack(tables, stack).collect();
+    let own = frames
+        .iter()
+        .take_while(|named| is_lock_code(&namer[named.label]))
+        .count();
+    (frames, own)
+}
+
+pub(crate) fn kind_of_futex(stack: StackId, tables: &Tables, namer: &mut Namer) -> Option<Kind> {
+    let (frames, own) = futex_frames(stack, tables, namer);
+    let names: Vec<_> = frames[..own]
+        .iter()
+        .map(|named| namer[named.label].name.to_lowercase())
+        .collect();
+    let by_word = |name: &String| {
+        // The types of a C++ function's parameters say nothing.
+        let name = name.split('(').next()?;
+        Some(FUTEX_WORDS.iter().find(|(word, _)| name.contains(word))?.1)
+    };
+    // Some locks are made of parking, so that comes last.
+    let parks = || {
+        names
             .iter()
-            .position(|frame| !is_lock_code(frame))?;
-    let named = namer.stack(tables, context.kernel).nth(depth)?;
-    Some(namer.with_offset(named))
+            .any(|name| name.contains("park"))
+            .then_some(PARK)
+    };
+    names.iter().find_map(by_word).or_else(parks)
 }

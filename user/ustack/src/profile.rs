@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: MIT
 //! What a session counts: samples by thread and unnamed stack.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use ustack_trace_text::End;
 
-use crate::address::{FileOffset, RuntimeAddress};
+use crate::address::{ElfAddress, FileOffset, RuntimeAddress};
+use crate::code::{elf::Elf, JitMaps, Kernel, ModuleId, Modules};
 use crate::intern::Interner;
-use crate::symbols::{JitMaps, Kernel, ModuleId, Modules};
 
 pub type FrameId = u32;
 pub type StackId = u32;
@@ -65,16 +67,51 @@ pub enum Cut {
     Unknown,
 }
 
+impl Fate {
+    /// What stands in for the outer part of a stack that is not whole.
+    pub(crate) fn marker(self) -> Option<String> {
+        Some(match self {
+            Self::Cut(Cut::Unknown) => "[cut]".into(),
+            Self::Cut(reason) => format!("[cut: {}]", reason.name()),
+            Self::Pending => "[stack pending]".into(),
+            Self::Missing => "[stack missing]".into(),
+            Self::NotRecorded => "[stack not recorded]".into(),
+            Self::Whole | Self::KernelOnly | Self::Unjudged => return None,
+        })
+    }
+
+    pub(crate) fn of_marker(name: &str) -> Option<Self> {
+        name.starts_with('[').then_some(())?;
+        let cuts = End::NAMES.into_iter().map(|(end, _)| Self::of(end));
+        cuts.chain([Self::Pending, Self::Missing, Self::NotRecorded])
+            .find(|fate| fate.marker().is_some_and(|marker| marker == name))
+    }
+
+    pub(crate) fn of(end: End) -> Self {
+        Self::Cut(match end {
+            End::Outermost => return Self::Whole,
+            End::TooDeep => Cut::TooDeep,
+            End::NoRule => Cut::NoRule,
+            End::BadTable => Cut::BadTable,
+            End::Unreadable => Cut::Unreadable,
+            End::Budget => Cut::Budget,
+            End::Cut => Cut::MaxStack,
+            End::Unavailable | End::Unknown => Cut::Unknown,
+        })
+    }
+}
+
 impl Cut {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::TooDeep => "too_deep",
-            Self::NoRule => "no_rule",
-            Self::BadTable => "bad_table",
-            Self::Unreadable => "unreadable",
-            Self::Budget => "budget",
-            Self::MaxStack => "max_stack",
-            Self::Unknown => "unknown",
+        match (
+            self,
+            End::NAMES
+                .iter()
+                .find(|(end, _)| Fate::of(*end) == Fate::Cut(self)),
+        ) {
+            (Self::MaxStack, _) => "max_stack",
+            (Self::Unknown, _) | (_, None) => "unknown",
+            (_, Some((_, name))) => name,
         }
     }
 }
@@ -100,7 +137,7 @@ pub struct Context {
     pub lock: Option<Lock>,
 }
 
-/// A sum of samples. Each weighs 1, or the nanoseconds that it waited.
+/// A sum of samples. Each weighs 1, its period if those differ, or the nanoseconds that it waited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub count: u64,
@@ -146,4 +183,31 @@ pub struct Tables {
     pub modules: Modules,
     pub kernel: Kernel,
     pub jit: JitMaps,
+}
+
+impl Tables {
+    /// The files that some frame is in.
+    pub fn sampled_modules(&self) -> BTreeSet<ModuleId> {
+        let module = |frame: &Frame| match frame {
+            Frame::File { module, .. } => Some(*module),
+            _ => None,
+        };
+        self.frames.values().iter().filter_map(module).collect()
+    }
+
+    /// The code at which a user stack ends, if an ELF image has it.
+    pub(crate) fn last_code(&self, stack: StackId) -> Option<(Rc<Elf>, ElfAddress)> {
+        let frames = &self.stacks[stack];
+        let &Frame::File { module, offset } = &self.frames[*frames.last()?] else {
+            return None;
+        };
+        let call = FileOffset(offset.0.wrapping_sub((frames.len() > 1).into()));
+        (!self.jit.is_dump(module)).then(|| self.modules.code(module, call))?
+    }
+
+    /// Whether the last frame of a user stack is in a function that has no caller.
+    pub(crate) fn ends_outermost(&self, stack: StackId) -> bool {
+        self.last_code(stack)
+            .is_some_and(|(elf, call)| elf.is_outermost(call))
+    }
 }

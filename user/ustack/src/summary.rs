@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::profile::{Cut, Fate};
-use crate::{Mode, Namer, Session};
+use crate::symbols::Label;
+use crate::text::percent;
+use crate::{cuts, Mode, Namer, Session, Timing};
 
 pub struct Summary {
     pub taken: u64,
@@ -25,6 +27,8 @@ impl Summary {
             fates: BTreeMap::new(),
             judged_by_last_frame: 0,
             unit: match session.mode {
+                _ if session.is_wall() => "samples",
+                _ if session.timing == Some(Timing::Latency) => "calls",
                 Mode::Count => "samples",
                 Mode::Trace => "events",
                 Mode::OffCpu | Mode::Locks { .. } => "waits",
@@ -46,6 +50,44 @@ impl Summary {
         self.fates.get(&fate).copied().unwrap_or(0)
     }
 
+    /// Lines that say where stacks were cut, and which code has no names.
+    pub fn blind_spots(&self, session: &Session, namer: &mut Namer) -> Vec<String> {
+        let mut lines = cuts::describe(session, namer, self.taken - self.count(Fate::KernelOnly));
+        if session.walks_with_guesses != 0 {
+            let share = percent(session.walks_with_guesses, session.walks).max(0.1);
+            lines.push(format!("{share:.1}% of stacks have a frame that was guessed from the frame pointer, in code without an unwind table; if that code keeps no frame pointer, callers are missing"));
+        }
+        let tables = &session.tables;
+        let mut unnamed = 0;
+        let mut stripped = BTreeMap::<String, u64>::new();
+        for (context, stat) in session.counts() {
+            let Some(leaf) = namer.leaf(tables, context) else {
+                continue;
+            };
+            let Label { name, module, .. } = &namer[leaf.label];
+            if module == "[unknown]" {
+                unnamed += stat.count;
+            } else if name
+                .strip_prefix(module)
+                .is_some_and(|rest| rest.starts_with(":fn_"))
+                && !module.starts_with('[')
+            {
+                *stripped.entry(module.clone()).or_default() += stat.count;
+            }
+        }
+        for (module, count) in stripped {
+            let share = percent(count, self.taken);
+            if share >= 10.0 {
+                lines.push(format!("{share:.1}% of samples are in functions of {module} that have no symbols; install its debug package, or add --debuginfod"));
+            }
+        }
+        let share = percent(unnamed, self.taken);
+        if share >= 1.0 {
+            lines.push(format!("{share:.1}% of samples are in generated code without names; have its runtime write a perf map or a jitdump"));
+        }
+        lines
+    }
+
     /// Lines that say what is imperfect, and what would help. Ask after the names were needed.
     pub fn advice(&self, session: &Session) -> Vec<String> {
         let mut lines = Vec::new();
@@ -53,6 +95,9 @@ impl Summary {
             lines.push(
                 "the kernel dropped records; use larger buffers (-m) or fewer samples (-F)".into(),
             );
+        }
+        if session.throttled != 0 {
+            lines.push(format!("the kernel paused sampling {} time(s), so samples are missing; lower -F, or raise the sysctl kernel.perf_event_max_sample_rate", session.throttled));
         }
         if self.count(Fate::Cut(Cut::MaxStack)) != 0
             && session
@@ -62,14 +107,31 @@ impl Summary {
         {
             lines.push("some stacks are deeper than perf records; raise the sysctl kernel.perf_event_max_stack".into());
         }
+        let is_cut = |(fate, _): &(&Fate, &u64)| matches!(fate, Fate::Cut(_));
+        let cut: u64 = self
+            .fates
+            .iter()
+            .filter(is_cut)
+            .map(|(_, count)| count)
+            .sum();
+        if session.live && cut > self.count(Fate::Whole) {
+            lines.push(
+                "most stacks are cut; `ustack doctor` tests this machine and gives the next step"
+                    .into(),
+            );
+        }
         if self.count(Fate::NotRecorded) != 0 {
-            lines.push("the recording lacks user call chains; make it with `perf record --call-graph fp,defer`".into());
+            lines
+                .push("the recording lacks user call chains; make it with `perf record -g`".into());
         }
         if session.unfinished_waits != 0 {
             lines.push(format!(
-                "{} waits whose end was not recorded are left out",
-                session.unfinished_waits
+                "{} {} whose end was not recorded are left out",
+                session.unfinished_waits, self.unit
             ));
+        }
+        if session.unwanted_waits != 0 && session.lock_types.is_empty() {
+            lines.push(format!("{} wait(s) for a condition, a thread or a message are left out; -Y futex shows them", session.unwanted_waits));
         }
         if session.tables.kernel.lacks_symbols() {
             lines.push(
@@ -93,7 +155,12 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}, {} lost", self.taken, self.unit, self.lost)?;
+        let unit = if self.taken == 1 {
+            self.unit.trim_end_matches('s')
+        } else {
+            self.unit
+        };
+        write!(f, "{} {unit}, {} lost", self.taken, self.lost)?;
         let expected = self.taken - self.count(Fate::KernelOnly);
         // Rounded down, so that 100.0% means all.
         match (self.count(Fate::Whole) * 1000).checked_div(expected) {

@@ -46,6 +46,15 @@ pub fn duration(nanoseconds: u64) -> String {
     }
 }
 
+/// A weight as a count or as a time.
+pub fn amount(weight: u64, weighs_time: bool) -> String {
+    if weighs_time {
+        duration(weight)
+    } else {
+        weight.to_string()
+    }
+}
+
 pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
@@ -70,4 +79,31 @@ pub fn matches(pattern: &str, name: &str) -> bool {
                 .try_fold(inside, |rest, part| Some(rest.split_once(part)?.1))
         })
         .is_some()
+}
+
+/// Parses a list such as `0-3,8`, of CPUs or of bits.
+pub fn number_list(text: &str) -> Option<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for part in text.trim().split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last) = (first.parse::<u16>().ok()?, last.parse().ok()?);
+        (first <= last).then_some(())?;
+        numbers.extend((first..=last).map(u32::from));
+    }
+    Some(numbers)
+}
+
+/// The name that `typed` is a slip of the fingers for. A name's `SYSTEM:` may have been left out.
+pub(crate) fn nearest(typed: &str, names: impl Iterator<Item = String>) -> Option<String> {
+    let distance = |name: &str| strsim::damerau_levenshtein(typed, name);
+    let rated = names.map(|name| {
+        (
+            distance(&name).min(distance(name.rsplit(':').next().unwrap_or_default())),
+            name,
+        )
+    });
+    rated
+        .min()
+        .filter(|(distance, _)| *distance <= typed.len().min(8) / 4)
+        .map(|(_, name)| name)
 }

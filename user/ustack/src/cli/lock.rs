@@ -7,7 +7,7 @@ use anyhow::{ensure, Result};
 use ustack::live::events::EventSpec;
 use ustack::live::tracefs::Tracefs;
 use ustack::output::lock_table::Style;
-use ustack::{Key, Mode, Namer, Session};
+use ustack::{locks, Key, Mode, Namer, Session};
 
 use crate::args::Lock;
 use crate::results::{row_limit, Results, Text};
@@ -32,6 +32,15 @@ pub fn run(args: &Lock) -> Result<ExitCode> {
     let mut session = Session::new(Mode::Locks {
         by_address: args.lock_addr,
     });
+    for name in &args.type_filter {
+        ensure!(
+            locks::covered_by(std::slice::from_ref(name)) != (false, false),
+            "no lock has the type {name}; use one from the column `type`, such as futex, mutex, spinlock or rwsem"
+        );
+    }
+    session.lock_types.clone_from(&args.type_filter);
+    session.needs_blocked_stacks = args.call_graph || !args.files.outputs.is_empty();
+    results.prepare(&mut session, args.input.is_none())?;
     let outcome = match &args.input {
         Some(path) => source::read_file(
             path,
@@ -41,7 +50,7 @@ pub fn run(args: &Lock) -> Result<ExitCode> {
             &mut session,
         )?,
         None => {
-            let plan = source::plan(events()?, &args.watch, args.lock_cgroup);
+            let plan = source::plan(events(args)?, &args.watch, args.lock_cgroup);
             Recording::start(plan, &args.watch, &mut session)?.run_to_end(&mut session)?
         }
     };
@@ -69,15 +78,37 @@ fn keys(args: &Lock) -> Result<Vec<Key>> {
     Ok(keys)
 }
 
-/// The end comes first, so that no wait can begin before its end is watched.
-fn events() -> Result<Vec<EventSpec>> {
+/// An end comes first, so that no wait can begin before its end is watched.
+fn events(args: &Lock) -> Result<Vec<EventSpec>> {
     let tracefs = Tracefs::find()?;
-    let ends = tracefs.tracepoints("lock:contention_end")?.into_iter();
-    let ends = ends.map(|event| EventSpec {
-        wants_stacks: false,
-        ..event
-    });
-    Ok(ends
-        .chain(tracefs.tracepoints("lock:contention_begin")?)
-        .collect())
+    let find = |names: &[&str], begin: &str| {
+        let mut events = Vec::new();
+        for name in names.iter().chain([&begin]) {
+            let wants_stacks = *name == begin;
+            events.extend(
+                tracefs
+                    .tracepoints(name)?
+                    .into_iter()
+                    .map(|event| EventSpec {
+                        wants_stacks,
+                        ..event
+                    }),
+            );
+        }
+        anyhow::Ok(events)
+    };
+    let (wants_kernel, wants_futexes) = locks::covered_by(&args.type_filter);
+    let mut events = Vec::new();
+    if wants_kernel {
+        events = find(&["lock:contention_end"], "lock:contention_begin")?;
+    }
+    if wants_futexes {
+        let ends = ["syscalls:sys_exit_futex", "sched:sched_waking"];
+        match find(&ends[..1 + usize::from(args.call_graph)], "syscalls:sys_enter_futex") {
+            Ok(found) => events.extend(found),
+            Err(_) if wants_kernel => source::tell("a program's own locks are left out; they need a kernel with CONFIG_FTRACE_SYSCALLS"),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(events)
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Fills a session from the kernel or from a file, as the command line says.
 
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
@@ -8,15 +9,14 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use indicatif::ProgressBar;
-use perf_event_open_sys::bindings::PERF_SAMPLE_CGROUP;
+use perf_event_open_sys::bindings::{PERF_SAMPLE_CGROUP, PERF_SAMPLE_CPU, PERF_SAMPLE_TIME};
 use ustack::input::{self, Extent};
 use ustack::live::events::EventSpec;
-use ustack::live::{cgroups, Plan, Recorder, Target};
+use ustack::live::{cgroups, runtimes, Plan, Recorder, Target};
 use ustack::text::printable;
-use ustack::{Session, Stop};
+use ustack::{Mode, Session, Stop, Timing};
 
 use crate::args::{Sampling, Watch};
-use crate::tell;
 
 pub const TICK: Duration = Duration::from_millis(100);
 
@@ -36,6 +36,19 @@ impl Outcome {
                 .get_or_insert(format!("no samples were taken; {remedy}"));
         }
         self
+    }
+}
+
+/// Prints a line for the user. Unlike `eprintln!`, it survives a closed terminal.
+pub fn tell(line: &str) {
+    _ = writeln!(io::stderr(), "ustack: {}", printable(line.as_bytes()));
+}
+
+pub fn sampling_session(off_cpu: bool, wall: bool) -> Session {
+    match () {
+        () if wall => Session::timed(Timing::Wall),
+        () if off_cpu => Session::new(Mode::OffCpu),
+        () => Session::new(Mode::Count),
     }
 }
 
@@ -74,7 +87,13 @@ pub fn parse_events(
     rate: Option<ustack::live::events::Rate>,
 ) -> Result<Vec<EventSpec>> {
     let mut events: Vec<EventSpec> = Vec::new();
-    for name in names {
+    // The commas between a PMU's slashes do not separate events.
+    let (list, mut in_terms) = (names.join(","), false);
+    let is_separator = |c| {
+        in_terms ^= c == '/';
+        c == ',' && !in_terms
+    };
+    for name in list.split(is_separator).filter(|_| !names.is_empty()) {
         for event in EventSpec::parse(name, rate)? {
             if events.iter().all(|known| known.name != event.name) {
                 events.push(event);
@@ -104,6 +123,13 @@ pub fn sampled_events(sampling: &Sampling) -> Result<Vec<EventSpec>> {
 pub fn plan(events: Vec<EventSpec>, watch: &Watch, by_cgroup: bool) -> Plan {
     let command = watch.command.split_first().map(|(program, arguments)| {
         let mut command = Command::new(program);
+        let change = (target(watch) == Target::Command && !watch.no_runtime_flags)
+            .then(|| runtimes::prepare(&mut command));
+        if let Some(change) = change.flatten() {
+            tell(&format!(
+                "{change}, for the program's own function names; --no-runtime-flags turns this off"
+            ));
+        }
         command.args(arguments);
         command
     });
@@ -122,6 +148,8 @@ pub fn plan(events: Vec<EventSpec>, watch: &Watch, by_cgroup: bool) -> Plan {
 pub struct Recording {
     recorder: Recorder,
     has_command: bool,
+    /// The processes whose runtimes are asked for their maps.
+    asked: Vec<u32>,
 }
 
 impl Recording {
@@ -139,11 +167,26 @@ impl Recording {
             );
         }
         let has_command = plan.command.is_some();
+        let mut asked = if watch.no_runtime_flags {
+            Vec::new()
+        } else {
+            watch.pids.clone()
+        };
+        session
+            .notices
+            .extend(asked.iter().copied().filter_map(runtimes::restart_advice));
+        // A process may be gone by the end, and `top` needs names from the start.
+        asked.retain(|&pid| {
+            runtimes::ask_for_map(pid)
+                .inspect(|problem| tell(problem))
+                .is_none()
+        });
         let recorder = Recorder::start(plan, session, &Stop::on_signals()?)?;
         session.notices.drain(..).for_each(|notice| tell(&notice));
         Ok(Self {
             recorder,
             has_command,
+            asked,
         })
     }
 
@@ -171,6 +214,9 @@ impl Recording {
 
     pub fn finish(self, session: &mut Session) -> Result<Outcome> {
         let status = self.recorder.finish(session)?;
+        session
+            .notices
+            .extend(self.asked.into_iter().filter_map(runtimes::ask_for_map));
         let code =
             status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
         Ok(Outcome {
@@ -221,6 +267,16 @@ pub fn read_file(
                 .any(|event| event.layout.has(PERF_SAMPLE_CGROUP)),
         "{} does not say which cgroup a sample is from; record with `perf record --all-cgroups`",
         path.display()
+    );
+    let has = |field| session.events.iter().any(|event| event.layout.has(field));
+    ensure!(
+        session.narrow.cpus.is_empty() || has(PERF_SAMPLE_CPU),
+        "{} does not say which CPU a sample is from; record with `perf record --sample-cpu`",
+        path.display()
+    );
+    ensure!(
+        session.narrow.times.is_none() || has(PERF_SAMPLE_TIME),
+        "--time needs a perf.data with times; record with `perf record -T`"
     );
     Ok(Outcome {
         problem,

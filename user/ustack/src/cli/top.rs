@@ -20,9 +20,12 @@ pub fn run(args: &Top) -> Result<ExitCode> {
     let is_interactive =
         has_terminal && !args.stdio && matches!(results.text, Text::Functions { .. });
 
-    let mut session = crate::sampling_session(args.sampling.off_cpu);
+    let mut session = source::sampling_session(args.sampling.off_cpu, false);
+    results.prepare(&mut session, true)?;
+    session.narrow = args.view.narrow();
+    results.selection.sums_idle = true;
     let events = source::sampled_events(&args.sampling)?;
-    let mut plan = source::plan(events, &args.watch, args.view.sort.contains(&Key::Cgroup));
+    let mut plan = source::plan(events, &args.watch, args.view.keys().contains(&Key::Cgroup));
     if let Some(command) = plan.command.as_mut().filter(|_| is_interactive) {
         command
             .stdin(Stdio::null())
@@ -30,9 +33,15 @@ pub fn run(args: &Top) -> Result<ExitCode> {
             .stderr(Stdio::null());
     }
     let mut recording = Recording::start(plan, &args.watch, &mut session)?;
-    let mut namer = Namer::default();
+    let mut namer = args.view.namer();
     let shown = match is_interactive {
-        true => crate::screen::show(&mut recording, &mut session, &mut namer, args.delay),
+        true => crate::screen::show(
+            &mut recording,
+            &mut session,
+            &mut namer,
+            &results.selection,
+            args.delay,
+        ),
         false => print_snapshots(
             &results,
             &mut recording,

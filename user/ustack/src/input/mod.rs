@@ -1,36 +1,25 @@
 // SPDX-License-Identifier: MIT
-//! Reads recordings: a `perf.data` in any of its forms, or ftrace text.
+//! Reads recordings: a `perf.data` in any of its forms, ftrace text, pprof or folded stacks.
 
+mod named;
 mod perf_data;
 mod perf_header;
 mod perf_stream;
+mod source;
 mod trace_text;
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure, Result};
-use rustix::event::{poll, PollFd, PollFlags, Timespec};
 
 use crate::text::printable;
 use crate::{Mode, Session, Stop};
-
-const BUFFER_BYTES: usize = 1 << 16;
-/// Ctrl-C also reaches the program that writes into our pipe. It gets this long to finish.
-const WRITER_GRACE: Duration = Duration::from_secs(1);
-
-/// How much of a recording was there.
-#[derive(Debug, PartialEq, Eq)]
-#[must_use]
-pub enum Extent {
-    Complete,
-    /// The session has what the file holds. The text says what is wrong, and what to do.
-    Partial(String),
-}
+pub use source::Extent;
+use source::{Interruptible, BUFFER_BYTES};
 
 /// Feeds the recording at `path` to `session`, and finishes it. `-` is standard input.
 pub fn read(path: &Path, session: &mut Session, stop: &Stop) -> Result<Extent> {
@@ -38,7 +27,10 @@ pub fn read(path: &Path, session: &mut Session, stop: &Stop) -> Result<Extent> {
         true => "standard input".into(),
         false => printable(path.as_os_str().as_encoded_bytes()),
     };
-    let extent = open(path).and_then(|file| read_file(file, session, stop));
+    let extent = match path.is_dir() {
+        true => read_directory(path, session, stop),
+        false => open(path).and_then(|file| read_file(file, session, stop)),
+    };
     session.finish(None);
     match extent.map_err(|error| anyhow!("{name}: {error:#}"))? {
         Extent::Partial(problem) if !stop.requested() => {
@@ -52,10 +44,6 @@ fn open(path: &Path) -> Result<File> {
     if path == Path::new("-") {
         return Ok(io::stdin().as_fd().try_clone_to_owned()?.into());
     }
-    ensure!(
-        !path.is_dir(),
-        "is a directory; name a file, and record it without perf's --threads"
-    );
     // A named pipe would otherwise wait for its writer where Ctrl-C cannot reach.
     let file = File::options()
         .read(true)
@@ -69,14 +57,24 @@ fn open(path: &Path) -> Result<File> {
     })
 }
 
+/// `perf record --threads` leaves the header in `data`, and samples in `data.0` and so on.
+fn read_directory(path: &Path, session: &mut Session, stop: &Stop) -> Result<Extent> {
+    let header = path.join("data");
+    ensure!(
+        header.is_file(),
+        "is a directory, and not one of `perf record --threads`; name a file"
+    );
+    let names = (0..).map(|number| path.join(format!("data.{number}")));
+    let parts: Result<Vec<_>> = names
+        .take_while(|part| part.is_file())
+        .map(|part| open(&part))
+        .collect();
+    perf_data::read_file(&open(&header)?, &parts?, session, stop)
+}
+
 fn read_file(file: File, session: &mut Session, stop: &Stop) -> Result<Extent> {
     let is_seekable = file.metadata()?.is_file();
-    let mut input = Interruptible {
-        file: &file,
-        stop,
-        deadline: None,
-        is_seekable,
-    };
+    let mut input = Interruptible::new(&file, stop, is_seekable);
     let start = first_bytes(&mut input)?;
     if start.starts_with(&[0x1f, 0x8b]) {
         let (copy, result) = spool(flate2::read::MultiGzDecoder::new(
@@ -110,8 +108,8 @@ fn read_stream(
             perf_data::read_pipe(input, session)
         }
         [b'P', b'E', b'R', b'F', b'I', b'L', b'E', b'2', ..] => match file {
-            Some(file) => perf_data::read_file(file, session, stop),
-            None => perf_data::read_file(&spool(input)?.0, session, stop),
+            Some(file) => perf_data::read_file(file, &[], session, stop),
+            None => perf_data::read_file(&spool(input)?.0, &[], session, stop),
         },
         [b'2', b'E', b'L', b'I', ..] => {
             bail!("is from a big-endian machine; read it with `perf script`")
@@ -131,7 +129,25 @@ fn read_stream(
         _ if session.mode != Mode::Count => {
             bail!("is not a perf.data, which waits are read from; make one with `perf record`")
         }
-        _ => trace_text::read(input, session),
+        // The first sample type: a short message that starts with its name.
+        [0x0a, 2..=12, 0x08, ..] => named::read_pprof(input, session),
+        _ => read_text(input, session),
+    }
+}
+
+fn read_text(mut input: impl BufRead, session: &mut Session) -> Result<Extent> {
+    let mut start = Vec::new();
+    input
+        .by_ref()
+        .take(BUFFER_BYTES as u64)
+        .read_until(b'\n', &mut start)?;
+    // A trace event can end in a number too.
+    let is_folded = named::folded_line(&start).is_some()
+        && ustack_trace_text::read(&start[..], drop)?.unknown_lines != 0;
+    let input = Cursor::new(start).chain(input);
+    match is_folded {
+        true => named::read_folded(input, session),
+        false => trace_text::read(input, session),
     }
 }
 
@@ -153,38 +169,4 @@ fn spool(mut input: impl Read) -> Result<(File, io::Result<()>)> {
     }
     file.rewind()?;
     Ok((file, result))
-}
-
-/// Ends early on request, even if the source is a pipe that stays silent.
-struct Interruptible<'a> {
-    file: &'a File,
-    stop: &'a Stop,
-    deadline: Option<Instant>,
-    is_seekable: bool,
-}
-
-impl Read for Interruptible<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let tick = Timespec {
-            tv_sec: 0,
-            tv_nsec: 100_000_000,
-        };
-        loop {
-            if self.stop.requested() {
-                let deadline = *self
-                    .deadline
-                    .get_or_insert_with(|| Instant::now() + WRITER_GRACE);
-                if self.is_seekable || Instant::now() > deadline {
-                    return Ok(0);
-                }
-            }
-            match poll(&mut [PollFd::new(self.file, PollFlags::IN)], Some(&tick)) {
-                Ok(0) | Err(rustix::io::Errno::INTR) => {}
-                _ => match self.file.read(buffer) {
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    result => return result,
-                },
-            }
-        }
-    }
 }

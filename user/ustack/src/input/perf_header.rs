@@ -2,40 +2,61 @@
 //! What a `perf.data` says about itself, as far as that is still there.
 
 use std::fs::File;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use perf_event_open_sys::bindings::{perf_event_attr as Attr, PERF_ATTR_SIZE_VER0};
 use rustc_hash::FxHashMap;
 
-use crate::perf::bytes::Bytes;
+use crate::bytes::Bytes;
+use crate::code::Identity;
+use crate::perf::features::{self, MISC_BUILD_ID_SIZE};
 use crate::perf::record;
 use crate::perf::tracepoint::Format;
-use crate::symbols::Identity;
 use crate::text::printable;
 
 /// The header's size field when the data is a stream of records.
 pub const PIPE_SIZE: [u8; 8] = 16u64.to_le_bytes();
 
-const FEATURE_TRACING_DATA: u64 = 1;
-const FEATURE_BUILD_ID: u64 = 2;
-const FEATURE_RELEASE: u64 = 4;
-const FEATURE_EVENT_NAMES: u64 = 12;
-const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
-
 #[derive(Default)]
 pub struct Header {
-    /// Each event's `perf_event_attr`, followed by its ids.
-    pub attributes: Vec<Vec<u8>>,
+    pub events: Vec<Recorded>,
     pub names: Vec<String>,
     pub formats: Vec<Format>,
     pub build_ids: FxHashMap<Vec<u8>, Identity>,
     pub release: Option<Vec<u8>>,
 }
 
+/// An event, as it was opened.
+pub struct Recorded {
+    pub attr: Attr,
+    /// One for each thread and CPU, as 64-bit words.
+    pub ids: Vec<u8>,
+}
+
 /// Where the records of a `perf.data` file are.
 pub struct Contents {
     pub records: Range<u64>,
     pub is_complete: bool,
+}
+
+impl Recorded {
+    /// The `perf_event_attr` may be shorter or longer than ours. Any ids follow it.
+    pub fn parse(recorded: &[u8]) -> Self {
+        let size = Bytes(recorded).at(offset_of!(Attr, size)).u32();
+        let size = recorded
+            .len()
+            .min(size.unwrap_or(0).max(PERF_ATTR_SIZE_VER0) as usize);
+        let mut bytes = recorded[..size].to_vec();
+        bytes.resize(size_of::<Attr>(), 0);
+        // SAFETY: `bytes` is as long as an `Attr`, which holds only integers.
+        let attr = unsafe { bytes.as_ptr().cast::<Attr>().read_unaligned() };
+        Self {
+            attr,
+            ids: recorded[size..].to_vec(),
+        }
+    }
 }
 
 impl Header {
@@ -54,9 +75,11 @@ impl Header {
         let mut header = Self::default();
         for entry in section(&mut fixed)?.chunks_exact(entry_size) {
             let (attributes, ids) = entry.split_at(entry_size - 16);
-            header
-                .attributes
-                .push([attributes, &section(&mut Bytes(ids))?].concat());
+            let ids = section(&mut Bytes(ids))?;
+            header.events.push(Recorded {
+                ids,
+                ..Recorded::parse(attributes)
+            });
         }
         let (start, size, features) = (fixed.u64()?, fixed.u64()?, fixed.at(16).u64()?);
         // perf writes the size and the features last. If it was killed, records run to the end.
@@ -82,10 +105,10 @@ impl Header {
 
     pub fn add_feature(&mut self, feature: u64, data: &[u8]) {
         match feature {
-            FEATURE_TRACING_DATA => self.add_tracing_data(data),
-            FEATURE_BUILD_ID => _ = self.add_build_ids(Bytes(data)),
-            FEATURE_RELEASE => self.release = Some(Bytes(data).at(4).string().to_vec()),
-            FEATURE_EVENT_NAMES => self.names = event_names(Bytes(data)).unwrap_or_default(),
+            features::TRACING_DATA => self.add_tracing_data(data),
+            features::BUILD_ID => _ = self.add_build_ids(Bytes(data)),
+            features::RELEASE => self.release = Some(Bytes(data).at(4).string().to_vec()),
+            features::EVENT_NAMES => self.names = event_names(Bytes(data)).unwrap_or_default(),
             _ => {}
         }
     }

@@ -7,19 +7,26 @@
 use std::cell::Cell;
 use std::io::{self, BufRead, Cursor, Read};
 
-use super::perf_header::{Header, PIPE_SIZE};
-use crate::perf::bytes::Bytes;
+use linux_perf_data::linux_perf_event_reader::AttrFlags;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr as Attr};
+
+use super::perf_header::{Header, Recorded, PIPE_SIZE};
+use crate::bytes::Bytes;
+use crate::perf::encode::{self, RECORD_END_OF_ROUND};
 use crate::perf::record::{self, HEADER_BYTES};
 
 const RECORD_ATTRIBUTES: u32 = 64;
 const RECORD_TRACING_DATA: u32 = 66;
 const RECORD_BUILD_ID: u32 = 67;
-const RECORD_END_OF_ROUND: u32 = 68;
 const RECORD_HARDWARE_TRACE: u32 = 71;
 const RECORD_FEATURE: u32 = 80;
+const RECORD_COMPRESSED: [u32; 2] = [81, 83];
+const IDS_IN_A_RECORD: usize = 8000;
 
 pub struct Stream<'a, R> {
     input: R,
+    /// For each event that the crate sees, its index in the header.
+    pub events: Vec<usize>,
     /// Whole records, ready to be read.
     ready: Cursor<Vec<u8>>,
     /// Set when the input breaks off. The reader sets it to end the stream.
@@ -31,6 +38,7 @@ impl<'a, R: BufRead> Stream<'a, R> {
     pub fn new(input: R, header: &mut Header, damaged: &'a Cell<bool>) -> Self {
         let mut stream = Self {
             input,
+            events: Vec::new(),
             ready: Cursor::default(),
             damaged,
         };
@@ -38,7 +46,7 @@ impl<'a, R: BufRead> Stream<'a, R> {
         while let Some(kind) = stream.next_record(&mut record) {
             let mut body = Bytes(&record).at(HEADER_BYTES);
             match kind {
-                RECORD_ATTRIBUTES => header.attributes.push(body.0.to_vec()),
+                RECORD_ATTRIBUTES => header.events.push(Recorded::parse(body.0)),
                 RECORD_FEATURE => header.add_feature(body.u64().unwrap_or(0), body.0),
                 RECORD_BUILD_ID => _ = header.add_build_ids(Bytes(&record)),
                 RECORD_TRACING_DATA => header.add_tracing_data(body.0),
@@ -47,13 +55,17 @@ impl<'a, R: BufRead> Stream<'a, R> {
             record.clear();
         }
         let mut start = [b"PERFILE2", &PIPE_SIZE[..]].concat();
-        for attributes in &header.attributes {
-            // A record holds about 8,000 ids; samples with further ones go to the first event.
-            append(
-                &mut start,
-                RECORD_ATTRIBUTES,
-                &attributes[..attributes.len().min(0xfff0)],
-            );
+        for (index, event) in header.events.iter().enumerate() {
+            // A record holds about 8,000 ids, so an event with more is given in parts.
+            let none = event.ids.is_empty().then_some(&[][..]);
+            for ids in event.ids.chunks(8 * IDS_IN_A_RECORD).chain(none) {
+                append(
+                    &mut start,
+                    RECORD_ATTRIBUTES,
+                    &[&layout_only(&event.attr), ids].concat(),
+                );
+                stream.events.push(index);
+            }
         }
         // The crate cannot unpack a compressed record that directly follows the attributes.
         append(&mut start, RECORD_END_OF_ROUND, &[]);
@@ -105,11 +117,40 @@ impl<'a, R: BufRead> Stream<'a, R> {
     }
 }
 
+/// The oldest form of `attr`, with only what places ids and times in records. The crate refuses
+/// kinds of event that it does not know.
+fn layout_only(attr: &Attr) -> Vec<u8> {
+    let size = u64::from(sys::PERF_ATTR_SIZE_VER0);
+    let flags = if attr.sample_id_all() == 0 {
+        AttrFlags::empty()
+    } else {
+        AttrFlags::SAMPLE_ID_ALL
+    };
+    let words = [
+        size << 32 | u64::from(sys::PERF_TYPE_SOFTWARE),
+        0,
+        0,
+        attr.sample_type,
+        attr.read_format,
+        flags.bits(),
+        0,
+        0,
+    ];
+    words.map(u64::to_le_bytes).concat()
+}
+
+/// What must follow a file of records that starts with `start`, for another to come after it.
+pub fn terminator(start: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    if record::Header::parse(start).is_some_and(|header| RECORD_COMPRESSED.contains(&header.kind)) {
+        // perf leaves its zstd frame open. This is an empty last block.
+        append(&mut out, RECORD_COMPRESSED[0], &[1, 0, 0]);
+    }
+    out
+}
+
 fn append(out: &mut Vec<u8>, kind: u32, body: &[u8]) {
-    out.extend(kind.to_le_bytes());
-    out.extend([0, 0]);
-    out.extend(((HEADER_BYTES + body.len()) as u16).to_le_bytes());
-    out.extend(body);
+    out.extend(encode::record(kind, 0, &[body]));
 }
 
 impl<R: BufRead> Read for Stream<'_, R> {

@@ -4,13 +4,13 @@
 use std::io::BufRead;
 
 use anyhow::{ensure, Result};
-use ustack_trace_text::{self as text, End, UserStack};
+use ustack_trace_text::{self as text, UserStack};
 
-use super::Extent;
+use super::source::Extent;
 use crate::address::{FileOffset, RuntimeAddress};
-use crate::profile::{Context, Cut, Fate, Frame, StackId, Tables, Thread};
+use crate::code::Identity;
+use crate::profile::{Context, Fate, Frame, StackId, Tables, Thread};
 use crate::session::Event;
-use crate::symbols::Identity;
 use crate::text::printable;
 use crate::Session;
 
@@ -22,7 +22,7 @@ pub fn read(input: impl BufRead, session: &mut Session) -> Result<Extent> {
     session.lost = summary.lost;
     ensure!(
         summary.events != 0 || summary.unknown_lines == 0,
-        "is neither a perf.data nor ftrace text; record with `perf record --call-graph fp,defer`"
+        "is neither a perf.data nor ftrace text; record with `perf record -g`"
     );
     ensure!(summary.events != 0, "has no events; {RECIPE}");
     ensure!(
@@ -75,7 +75,8 @@ fn add(event: &text::Event, session: &mut Session) {
     let (frames, fate) = match &event.user_stack {
         UserStack::NotRequested => (&[][..], Fate::KernelOnly),
         UserStack::Missing => (&[][..], Fate::Missing),
-        UserStack::Joined(stack) => (&stack.frames[..], fate(stack)),
+        UserStack::Joined(stack) if stack.frames.is_empty() => (&[][..], Fate::Missing),
+        UserStack::Joined(stack) => (&stack.frames[..], Fate::of(stack.end)),
     };
     let context = Context {
         event: index as u32,
@@ -87,20 +88,6 @@ fn add(event: &text::Event, session: &mut Session) {
         lock: None,
     };
     session.add(context);
-}
-
-fn fate(stack: &text::Stack) -> Fate {
-    Fate::Cut(match stack.end {
-        _ if stack.frames.is_empty() => return Fate::Missing,
-        End::Outermost => return Fate::Whole,
-        End::TooDeep => Cut::TooDeep,
-        End::NoRule => Cut::NoRule,
-        End::BadTable => Cut::BadTable,
-        End::Unreadable => Cut::Unreadable,
-        End::Budget => Cut::Budget,
-        End::Cut => Cut::MaxStack,
-        End::Unavailable | End::Unknown => Cut::Unknown,
-    })
 }
 
 fn user_stack(frames: &[text::Frame], pid: u32, tables: &mut Tables) -> StackId {

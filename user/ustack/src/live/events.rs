@@ -2,80 +2,20 @@
 //! Events, by the names that perf gives them.
 
 use anyhow::{bail, ensure, Result};
-use perf_event_open_sys::bindings as sys;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr as Attr};
 
-use super::procfs;
+use super::encoding::{self, Encoding, CLOCKS, MIGRATIONS};
+pub use super::encoding::{name_of, EventId, CONTEXT_SWITCHES, DUMMY};
+use super::pmu::Pmus;
 use super::tracefs::Tracefs;
+use crate::perf::record::Layout;
 use crate::perf::tracepoint::Format;
-use crate::text::printable;
+use crate::procfs;
+use crate::session::Event;
+use crate::text::{nearest, printable};
 
-/// The `type` and `config` of a `perf_event_attr`.
-pub type EventId = (u32, u64);
-
-const fn software(config: u32) -> EventId {
-    (sys::PERF_TYPE_SOFTWARE, config as u64)
-}
-
-const fn hardware(config: u32) -> EventId {
-    (sys::PERF_TYPE_HARDWARE, config as u64)
-}
-
-pub const DUMMY: EventId = software(sys::PERF_COUNT_SW_DUMMY);
-pub const CONTEXT_SWITCHES: EventId = software(sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
-const MIGRATIONS: EventId = software(sys::PERF_COUNT_SW_CPU_MIGRATIONS);
-const CLOCKS: [EventId; 2] = [
-    software(sys::PERF_COUNT_SW_CPU_CLOCK),
-    software(sys::PERF_COUNT_SW_TASK_CLOCK),
-];
 /// Off the round number, so as not to keep step with periodic work.
-const DEFAULT_HERTZ: u64 = 999;
-
-const NAMED: [(&[&str], EventId); 17] = [
-    (&["cpu-clock"], CLOCKS[0]),
-    (&["task-clock"], CLOCKS[1]),
-    (
-        &["page-faults", "faults"],
-        software(sys::PERF_COUNT_SW_PAGE_FAULTS),
-    ),
-    (
-        &["minor-faults"],
-        software(sys::PERF_COUNT_SW_PAGE_FAULTS_MIN),
-    ),
-    (
-        &["major-faults"],
-        software(sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ),
-    ),
-    (&["context-switches", "cs"], CONTEXT_SWITCHES),
-    (&["cpu-migrations", "migrations"], MIGRATIONS),
-    (
-        &["cycles", "cpu-cycles"],
-        hardware(sys::PERF_COUNT_HW_CPU_CYCLES),
-    ),
-    (&["instructions"], hardware(sys::PERF_COUNT_HW_INSTRUCTIONS)),
-    (
-        &["cache-references"],
-        hardware(sys::PERF_COUNT_HW_CACHE_REFERENCES),
-    ),
-    (&["cache-misses"], hardware(sys::PERF_COUNT_HW_CACHE_MISSES)),
-    (
-        &["branches", "branch-instructions"],
-        hardware(sys::PERF_COUNT_HW_BRANCH_INSTRUCTIONS),
-    ),
-    (
-        &["branch-misses"],
-        hardware(sys::PERF_COUNT_HW_BRANCH_MISSES),
-    ),
-    (&["bus-cycles"], hardware(sys::PERF_COUNT_HW_BUS_CYCLES)),
-    (
-        &["stalled-cycles-frontend"],
-        hardware(sys::PERF_COUNT_HW_STALLED_CYCLES_FRONTEND),
-    ),
-    (
-        &["stalled-cycles-backend"],
-        hardware(sys::PERF_COUNT_HW_STALLED_CYCLES_BACKEND),
-    ),
-    (&["ref-cycles"], hardware(sys::PERF_COUNT_HW_REF_CPU_CYCLES)),
-];
+pub(super) const DEFAULT_HERTZ: u64 = 999;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
@@ -87,6 +27,7 @@ pub enum Rate {
 
 #[derive(Clone, Debug)]
 pub struct EventSpec {
+    /// If this spells the event `id`, its modifiers and terms also apply.
     pub name: String,
     pub id: EventId,
     pub format: Option<Format>,
@@ -117,37 +58,19 @@ impl EventSpec {
         }
     }
 
-    /// Parses `NAME[:u|:k]`, `rHEX[:u|:k]` or `SYSTEM:TRACEPOINT`, where `*` matches any text.
+    /// Parses what [`Encoding::parse`] does, or `[SYSTEM:]TRACEPOINT`, where `*` matches any text.
     pub fn parse(text: &str, rate: Option<Rate>) -> Result<Vec<Self>> {
-        let (name, modifiers) = text.split_once(':').unwrap_or((text, ""));
-        let named = NAMED
-            .iter()
-            .find(|(names, _)| names.contains(&name))
-            .map(|(_, id)| *id);
-        let raw = || {
-            Some((
-                sys::PERF_TYPE_RAW,
-                u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?,
-            ))
-        };
         let shown = printable(text.as_bytes());
-        let mut specs = match named.or_else(raw) {
-            Some(id) => {
-                ensure!(
-                    modifiers.chars().all(|c| "uk".contains(c)),
-                    "unknown modifier in {shown}; use :u or :k"
-                );
-                let covers = |mode| modifiers.is_empty() || modifiers.contains(mode);
-                vec![Self {
-                    in_user: covers('u'),
-                    in_kernel: covers('k'),
-                    ..Self::new(shown, id, None)
-                }]
-            }
-            None if modifiers.is_empty() => {
-                bail!("unknown event {shown}; use a name such as cpu-clock, cycles or page-faults, or SYSTEM:TRACEPOINT")
-            }
-            None => Tracefs::find()?.tracepoints(text)?,
+        let mut specs = match Encoding::parse(text, &Pmus::default())? {
+            Some(Encoding { id, in_user, in_kernel, .. }) => vec![Self { in_user, in_kernel, ..Self::new(shown, id, None) }],
+            None if text.contains(':') => Tracefs::find()?.tracepoints(text)?,
+            None => match Tracefs::find().and_then(|tracefs| tracefs.tracepoints(text)) {
+                Ok(specs) => specs,
+                Err(_) => match nearest(text, encoding::known().map(|(name, _)| name).chain(Tracefs::find().iter().flat_map(Tracefs::names))) {
+                    Some(near) => bail!("unknown event {shown}; did you mean {near}?"),
+                    None => bail!("unknown event {shown}; use a name such as cpu-clock, cycles or page-faults; `ustack list` shows all"),
+                },
+            },
         };
         if let Some(Rate::Frequency(hertz)) = rate {
             let limit = max_hertz();
@@ -165,15 +88,45 @@ impl EventSpec {
     }
 }
 
-fn max_hertz() -> u64 {
+impl Tracefs {
+    /// The tracepoints that match `SYSTEM:NAME`. There is at least one.
+    pub fn tracepoints(&self, pattern: &str) -> Result<Vec<EventSpec>> {
+        let spec = |(name, format): (_, Format)| {
+            EventSpec::new(name, (sys::PERF_TYPE_TRACEPOINT, format.id), Some(format))
+        };
+        Ok(self.formats(pattern)?.into_iter().map(spec).collect())
+    }
+}
+
+/// The highest frequency that the kernel allows.
+pub fn max_hertz() -> u64 {
     procfs::sysctl("perf_event_max_sample_rate").map_or(u64::MAX, i64::unsigned_abs)
 }
 
-/// A name for an event whose recording gives none.
-pub fn name_of(id: EventId) -> String {
-    let named = NAMED.iter().find(|(_, known)| *known == id);
-    named.map_or_else(
-        || format!("type={},config={:#x}", id.0, id.1),
-        |(names, _)| names[0].into(),
-    )
+/// What a session has to know about the event that `attr` opens.
+pub(crate) fn describe(attr: &Attr, name: Option<String>, format: Option<Format>) -> Event {
+    let (id, layout) = ((attr.type_, attr.config), layout(attr));
+    Event {
+        name: name.unwrap_or_else(|| name_of(id)),
+        layout,
+        format,
+        user_stacks: layout.has(sys::PERF_SAMPLE_CALLCHAIN) && attr.exclude_callchain_user() == 0,
+        defers: attr.defer_callchain() != 0,
+        max_stack: match attr.sample_max_stack {
+            0 => sys::PERF_MAX_STACK_DEPTH as usize,
+            frames => frames.into(),
+        },
+        marks_switches: id == CONTEXT_SWITCHES && attr.freq() == 0 && attr.sample_period == 1,
+    }
+}
+
+pub(super) fn layout(attr: &Attr) -> Layout {
+    Layout {
+        sample_type: attr.sample_type,
+        read_format: attr.read_format,
+        branch_sample_type: attr.branch_sample_type,
+        user_registers: attr.sample_regs_user,
+        interrupt_registers: attr.sample_regs_intr,
+        sample_id_all: attr.sample_id_all() != 0,
+    }
 }

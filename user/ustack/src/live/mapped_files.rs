@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
 
+use crate::code::{open_regular, Identity, JitMaps};
 use crate::perf::record::Mmap;
-use crate::symbols::{open_regular, Identity};
+use crate::{procfs, Session};
 
 /// A file's identity and, the first time that it is seen, the file.
 pub type Opened = (Identity, Option<File>);
@@ -19,32 +20,59 @@ pub struct MappedFiles {
     seen: FxHashSet<(Vec<u8>, Identity)>,
 }
 
+/// The very file that `mmap` maps, if it maps one.
+pub fn open(mmap: &Mmap) -> Option<File> {
+    let (pid, path) = (mmap.pid, Path::new(OsStr::from_bytes(mmap.path)));
+    let (start, end) = (mmap.mapping.start.0, mmap.mapping.end.0);
+    let relative = path
+        .strip_prefix("/")
+        .ok()
+        .filter(|_| !mmap.path.starts_with(b"//"))?;
+    // The first needs privileges, and the first three a process that is still there.
+    let candidates: [PathBuf; 4] = [
+        format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
+        Path::new(&format!("/proc/{pid}/root")).join(relative),
+        format!("/proc/{pid}/exe").into(),
+        path.into(),
+    ];
+    candidates
+        .iter()
+        .flat_map(open_regular)
+        .find(|file| mmap.identity.matches(file))
+}
+
+/// The records that the kernel would have made for the code in a `maps` file.
+pub fn of_maps(pid: u32, maps: &[u8]) -> impl Iterator<Item = Mmap<'_>> {
+    procfs::executable_mappings(maps).map(move |(mapping, inode, path)| Mmap {
+        pid,
+        in_kernel: false,
+        mapping,
+        identity: Identity::from_inode(inode),
+        path,
+    })
+}
+
 impl MappedFiles {
+    /// Tells `session` of a mapping, with its file.
+    pub fn announce(&mut self, mut mmap: Mmap, session: &mut Session) {
+        let (identity, file) = self.open(&mmap).unzip();
+        mmap.identity = identity.unwrap_or(mmap.identity);
+        session.map(mmap, file.flatten());
+    }
+
     pub fn open(&mut self, mmap: &Mmap) -> Option<Opened> {
-        let is_file = mmap.path.starts_with(b"/") && !mmap.path.starts_with(b"//");
-        if !is_file
-            || self
-                .seen
-                .contains(&(mmap.path.to_vec(), mmap.identity.clone()))
+        if self
+            .seen
+            .contains(&(mmap.path.to_vec(), mmap.identity.clone()))
         {
             return None;
         }
-        let (pid, path) = (mmap.pid, Path::new(OsStr::from_bytes(mmap.path)));
-        let (start, end) = (mmap.mapping.start.0, mmap.mapping.end.0);
-        // The first needs privileges, and the first three a process that is still there.
-        let candidates: [PathBuf; 4] = [
-            format!("/proc/{pid}/map_files/{start:x}-{end:x}").into(),
-            Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").ok()?),
-            format!("/proc/{pid}/exe").into(),
-            path.into(),
-        ];
-        let file = candidates
-            .iter()
-            .flat_map(open_regular)
-            .find(|file| mmap.identity.matches(file))?;
+        let file = open(mmap)?;
         let identity = match &mmap.identity {
             Identity::Unknown => return None,
             Identity::BuildId(_) => mmap.identity.clone(),
+            // A dump grows, so its time of change is no part of what it is.
+            _ if JitMaps::is_dump_path(mmap.path) => mmap.identity.clone(),
             Identity::Inode { .. } => Identity::of(&file),
         };
         let is_new = self.seen.insert((mmap.path.to_vec(), identity.clone()));

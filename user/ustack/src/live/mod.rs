@@ -1,15 +1,21 @@
 // SPDX-License-Identifier: MIT
 //! Records from the running kernel.
 
-pub mod cgroups;
 mod counters;
+pub mod encoding;
 pub mod events;
-mod mapped_files;
+mod feed;
+pub(crate) mod mapped_files;
+mod opener;
+mod plan;
+pub mod pmu;
+mod present;
 pub mod probes;
-pub(crate) mod procfs;
 mod reader;
 mod ring;
+pub mod runtimes;
 pub mod sites;
+mod syscall;
 pub mod tracefs;
 
 use std::os::unix::process::CommandExt;
@@ -21,39 +27,23 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, Result};
 use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal};
 
-use crate::perf::record::{Header, Record, HEADER_BYTES};
+pub use crate::cgroups;
+use crate::perf::journal::Journal;
+use crate::perf::record::{Parsed, Record};
 use crate::text::printable;
-use crate::{Session, Stop};
-use counters::{Counters, Directory};
-use events::EventSpec;
+use crate::{dump, procfs, Session, Stop};
+use counters::Counters;
+use feed::{describe_present, describe_threads, encoder_of, feed};
 use mapped_files::MappedFiles;
+use opener::Directory;
+pub use plan::{Plan, Target};
+pub(crate) use reader::now;
 use reader::{Ending, Entry, Reader};
 
 /// How many batches may wait for the session before the kernel is left to drop records.
 const BACKLOG: usize = 64;
 /// How long a command gets to obey SIGTERM.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
-
-/// Whose events are recorded.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// The plan's command and its descendants.
-    Command,
-    /// These processes and their new descendants.
-    Processes(Vec<u32>),
-    Everything,
-}
-
-pub struct Plan {
-    pub events: Vec<EventSpec>,
-    pub target: Target,
-    /// Recording ends when this does.
-    pub command: Option<Command>,
-    pub duration: Option<Duration>,
-    pub wants_cgroups: bool,
-    /// The size of each CPU's buffer, a power of two. By default, as much as is allowed.
-    pub buffer_pages: Option<usize>,
-}
 
 /// A recording in progress. A thread empties the kernel's buffers; [`Recorder::pump`] counts.
 pub struct Recorder {
@@ -80,6 +70,7 @@ impl Recorder {
         process::pidfd_open(process::getpid(), PidfdFlags::empty())
             .map_err(|error| anyhow!("cannot watch for exits: {error}; use Linux 5.3 or later"))?;
         session.live = true;
+        session.tables.jit.shares_clock = true;
         let (counters, rings, directory) = Counters::open(&plan, session)?;
         // Changes are followed from before the present state is read, so that none falls between.
         counters.start_following(&plan.target);
@@ -88,16 +79,14 @@ impl Recorder {
         }
         let running = match &plan.target {
             Target::Command => Vec::new(),
-            Target::Processes(pids) => pids
-                .iter()
-                .map(|&id| procfs::status_id(id, "Tgid:").unwrap_or(id))
-                .collect(),
+            Target::Processes(pids) => pids.iter().map(|&id| procfs::process_of(id)).collect(),
             Target::Everything => procfs::ids_in("/proc").collect(),
         };
         let mut files = MappedFiles::default();
-        for &pid in &running {
-            procfs::describe_process(pid, session, &mut files);
-        }
+        describe_present(&running, &directory, &mut files, session);
+        let timed = running.iter().filter(|_| session.is_wall());
+        let threads = timed.flat_map(|&pid| dump::sleeping_stacks(pid)).collect();
+        let start = now();
         if plan.target != Target::Command {
             counters.start_sampling();
         }
@@ -115,8 +104,12 @@ impl Recorder {
         let exit_of =
             |pid: &u32| process::pidfd_open(Pid::from_raw(*pid as i32)?, PidfdFlags::empty()).ok();
         let (sender, batches) = mpsc::sync_channel(BACKLOG);
+        let sampled = directory
+            .iter()
+            .filter(|(_, (event, _))| *event < plan.events.len());
         let reader = Reader {
             counters,
+            sampled_ids: sampled.map(|(&id, _)| id).collect(),
             rings,
             files,
             exits: (!awaited.is_empty()).then(|| awaited.iter().filter_map(exit_of).collect()),
@@ -128,6 +121,7 @@ impl Recorder {
             unsorted: Vec::new(),
         };
         let reader = Some(std::thread::spawn(|| reader.run()));
+        describe_threads(threads, start, &directory, session);
         Ok(Self {
             batches,
             reader,
@@ -140,9 +134,12 @@ impl Recorder {
     /// Feeds `session` what arrives within `timeout`. False once the recording has ended.
     pub fn pump(&mut self, session: &mut Session, timeout: Duration) -> bool {
         match self.batches.recv_timeout(timeout) {
-            Ok(batch) => batch
-                .into_iter()
-                .for_each(|entry| self.feed(entry, session)),
+            Ok(batch) => {
+                batch
+                    .into_iter()
+                    .for_each(|entry| feed(entry, &self.directory, session));
+                session.journal.iter_mut().for_each(Journal::end_round);
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return false,
         }
@@ -159,11 +156,22 @@ impl Recorder {
         let ending =
             ending.ok_or_else(|| anyhow!("the thread that reads the kernel's buffers failed"))?;
         // Losses after a buffer's last record are known only to the events themselves.
-        session.lost = session.lost.max(ending.lost);
+        if ending.lost > session.lost {
+            session.feed(0, Record::Lost(ending.lost - session.lost));
+        }
+        for cpu in ending.missed_cpus {
+            session.notices.push(format!("CPU {cpu} was offline for a part of the run, and gave no samples after that; record again"));
+        }
         session.finish(Some(ending.time));
+        if let Some(journal) = &mut session.journal {
+            let end = encoder_of(0, &self.directory).end(ending.time, session.lost);
+            journal.add(&end, &Parsed::LostSamples(session.lost));
+            journal.flush();
+        }
         if session.saw_inline_stack
             && !session.saw_cookie
             && session.events.iter().any(|event| event.defers)
+            && !syscall::walks_at_once()
         {
             session.notices.push(counters::NO_DEFERRAL.into());
         }
@@ -174,24 +182,6 @@ impl Recorder {
         }
         let status = self.child.as_mut().and_then(|child| child.try_wait().ok()?);
         Ok(status.filter(|_| !was_interrupted))
-    }
-
-    fn feed(&self, entry: Entry, session: &mut Session) {
-        let Some(header) = Header::parse(&entry.bytes) else {
-            return;
-        };
-        let Some(&(event, layout)) = self.directory.get(&entry.event_id) else {
-            return;
-        };
-        match layout.parse(header.kind, header.misc, &entry.bytes[HEADER_BYTES..]) {
-            Some(Record::Mmap(mut mmap)) => {
-                let (identity, file) = entry.file.map(|opened| *opened).unzip();
-                mmap.identity = identity.unwrap_or(mmap.identity);
-                session.map(mmap, file.flatten());
-            }
-            Some(record) => session.feed(event, record),
-            None => session.malformed += 1,
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -32,6 +33,8 @@ pub struct Probes {
     group: String,
     janitor: Child,
     installed: usize,
+    /// How many of a function's arguments to record, up to 6.
+    pub arguments: usize,
 }
 
 impl Probes {
@@ -56,10 +59,31 @@ impl Probes {
             group,
             janitor,
             installed: 0,
+            arguments: 0,
         })
     }
 
     pub fn install(&mut self, site: &Site) -> Result<EventSpec> {
+        self.add(site, false)
+    }
+
+    /// Probes the function's return, with its value in the field `ret`.
+    pub fn install_return(&mut self, site: &Site) -> Result<EventSpec> {
+        self.add(site, true)
+    }
+
+    fn add(&mut self, site: &Site, at_return: bool) -> Result<EventSpec> {
+        let (kind, fields, suffix) = if at_return {
+            // A function that sleeps has more calls open than the kernel makes room for by default.
+            let is_kernel = matches!(site.place, Place::Kernel { .. });
+            (
+                if is_kernel { "r1024" } else { "r" },
+                " ret=$retval:s64".into(),
+                "__return",
+            )
+        } else {
+            ("p", argument_fields(site, self.arguments), "")
+        };
         let name = &site.name;
         let (list, location) = match &site.place {
             Place::Kernel {
@@ -95,7 +119,7 @@ impl Probes {
                     list.to_uppercase()
                 ),
             })?
-            .write_all(format!("p:{group}/{event} {location}\n").as_bytes())
+            .write_all(format!("{kind}:{group}/{event} {location}{fields}\n").as_bytes())
             .map_err(|error| {
                 anyhow!("the kernel refuses to probe {name}: {error}; try one of its callers")
             })?;
@@ -104,14 +128,31 @@ impl Probes {
             .tracepoints(&format!("{group}:{event}"))?
             .swap_remove(0);
         let name = match site.place {
-            Place::Kernel { .. } => format!("probe:{name}"),
+            Place::Kernel { .. } => format!("probe:{name}{suffix}"),
             Place::User { .. } => format!(
-                "probe_{}:{name}",
+                "probe_{}:{name}{suffix}",
                 site.path.rsplit('/').next().unwrap_or_default()
             ),
         };
         Ok(EventSpec { name, ..spec })
     }
+}
+
+fn argument_fields(site: &Site, count: usize) -> String {
+    let mut class = [0];
+    if let Place::User { file, .. } = &site.place {
+        _ = file.read_exact_at(&mut class, 4);
+    }
+    let field = |(number, register): (usize, &str)| match class {
+        // A 32-bit program passes them on its stack.
+        [1] => format!(" arg{number}=+{}(%sp):u32", 4 * number),
+        _ => format!(" arg{number}=%{register}:u64"),
+    };
+    (1..)
+        .zip(["di", "si", "dx", "cx", "r8", "r9"])
+        .take(count)
+        .map(field)
+        .collect()
 }
 
 impl Drop for Probes {

@@ -6,13 +6,15 @@ use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use perf_event_open_sys::bindings as sys;
+use rustc_hash::FxHashSet;
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::time::{clock_gettime, ClockId};
 
-use super::counters::{Counters, BASE_LAYOUT};
+use super::counters::Counters;
 use super::mapped_files::{MappedFiles, Opened};
 use super::ring::Ring;
-use crate::perf::bytes::Bytes;
+use super::syscall::BASE_LAYOUT;
+use crate::bytes::Bytes;
 use crate::perf::record::{Header, Record, HEADER_BYTES};
 use crate::Stop;
 
@@ -23,20 +25,37 @@ const DISORDER_NANOSECONDS: u64 = 100_000_000;
 const STACK_GRACE: Duration = Duration::from_millis(100);
 
 pub struct Entry {
-    time: u64,
+    pub time: u64,
     pub event_id: u64,
     pub bytes: Box<[u8]>,
     /// For a mapping, the file that it maps.
     pub file: Option<Box<Opened>>,
 }
 
+impl Entry {
+    /// Whether it would add time or events, and not only describe those that there are.
+    fn counts(&self, sampled_ids: &FxHashSet<u64>) -> bool {
+        Header::parse(&self.bytes).is_some_and(|header| match header.kind {
+            sys::PERF_RECORD_SAMPLE => sampled_ids.contains(&self.event_id),
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE | sys::PERF_RECORD_EXIT => {
+                true
+            }
+            _ => false,
+        })
+    }
+}
+
 pub struct Ending {
+    /// When sampling stopped.
     pub time: u64,
     pub lost: u64,
+    pub missed_cpus: Vec<i32>,
 }
 
 pub struct Reader {
     pub counters: Counters,
+    /// Those of the plan's events.
+    pub sampled_ids: FxHashSet<u64>,
     pub rings: Vec<Ring>,
     pub files: MappedFiles,
     /// The recording ends when all of these processes have.
@@ -47,14 +66,16 @@ pub struct Reader {
     pub unsorted: Vec<Entry>,
 }
 
-fn now() -> u64 {
+/// In the clock of a recording.
+pub fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 impl Reader {
     pub fn run(mut self) -> Ending {
-        let mut last_sent = Instant::now();
+        let start = Instant::now();
+        let mut last_sent = start;
         while !self.stop.requested() && !self.all_exited() {
             let left = self
                 .deadline
@@ -70,14 +91,20 @@ impl Reader {
                 last_sent = Instant::now();
             }
         }
+        let missed_cpus = self.counters.missed_cpus(start);
+        let time = now();
         self.counters.stop_sampling();
         self.drain();
         std::thread::sleep(STACK_GRACE);
         let ending = Ending {
-            time: now(),
+            missed_cpus,
+            time,
             lost: self.counters.stop(),
         };
         self.drain();
+        // The run ends at one time for all: a wait that is open then counts up to there.
+        self.unsorted
+            .retain(|entry| entry.time <= time || !entry.counts(&self.sampled_ids));
         self.send_up_to(u64::MAX);
         ending
     }
@@ -121,7 +148,7 @@ impl Reader {
 }
 
 /// All events have the fields of [`BASE_LAYOUT`], so id and time are at fixed places.
-fn entry(bytes: &[u8], files: &mut MappedFiles) -> Option<Entry> {
+pub fn entry(bytes: &[u8], files: &mut MappedFiles) -> Option<Entry> {
     let header = Header::parse(bytes)?;
     let (id_at, time_at) = match header.kind {
         sys::PERF_RECORD_SAMPLE => (HEADER_BYTES, HEADER_BYTES + 24),

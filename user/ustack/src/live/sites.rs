@@ -3,13 +3,15 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::rc::Rc;
 
 use anyhow::{anyhow, ensure, Context, Result};
 
+use super::runtimes;
 use crate::address::{ElfAddress, FileOffset, RuntimeAddress};
-use crate::symbols::elf::{self, Elf};
-use crate::symbols::{demangle, kernel, open_regular, source_lines, Kernel};
+use crate::code::elf::{self, Elf};
+use crate::code::{demangle, kernel, open_regular, source_lines, Kernel};
 use crate::text::{matches, printable};
 
 pub enum Place {
@@ -144,17 +146,40 @@ fn find_vmlinux(given: Option<&Path>) -> Result<Option<(Elf, PathBuf)>> {
     Ok(usual.into_iter().find_map(|path| read(path.into())))
 }
 
+/// The library that the loader would find for `libc.so.6`, `libc` or `c`.
+fn library(name: &str) -> Option<PathBuf> {
+    let list = Command::new("/sbin/ldconfig").arg("-p").output().ok()?;
+    let stems = [
+        name.to_owned(),
+        format!("{name}.so"),
+        format!("lib{name}.so"),
+    ];
+    let list = String::from_utf8_lossy(&list.stdout);
+    // Of the rest, 64-bit libraries are listed first.
+    let mut paths = list
+        .lines()
+        .filter(|line| !line.contains(",x32"))
+        .filter_map(|line| Some((line.split_whitespace().next()?, line.split_once(" => ")?.1)));
+    let is_meant = |file: &str| {
+        stems.iter().any(|stem| {
+            file.strip_prefix(stem)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
+    };
+    paths
+        .find(|(file, _)| is_meant(file))
+        .map(|(_, path)| path.into())
+}
+
 fn in_file(name: &str, pattern: &str, lines: Lines) -> Result<Vec<Site>> {
     let shown = printable(name.as_bytes());
-    let search = std::env::var_os("PATH")
-        .filter(|_| !name.contains('/'))
-        .unwrap_or_default();
-    let path = std::env::split_paths(&search)
-        .map(|directory| directory.join(name))
-        .find(|path| path.is_file());
-    let (file, path) = fs::canonicalize(path.unwrap_or(name.into()))
+    let mut path = runtimes::in_path(name.as_ref());
+    if !name.contains('/') && !path.is_file() {
+        path = library(name).unwrap_or(path);
+    }
+    let (file, path) = fs::canonicalize(path)
         .and_then(|path| Ok((Rc::new(open_regular(&path)?), path)))
-        .map_err(|error| anyhow!("cannot open {shown}: {error}; write the probe as PATH:SYMBOL"))?;
+        .map_err(|error| anyhow!("cannot open {shown}: {error}; give the path of a program or library, or a kernel function without a prefix"))?;
     let elf = Elf::read_with_debug_file(&file, &path)
         .with_context(|| format!("{shown} is not an ELF file; name a program or library"))?;
 

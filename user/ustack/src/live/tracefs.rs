@@ -5,13 +5,11 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{bail, ensure, Context, Result};
-use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
+use anyhow::{bail, Context, Result};
 
-use super::events::EventSpec;
-use super::procfs;
 use crate::perf::tracepoint::Format;
-use crate::text::{matches, printable};
+use crate::procfs;
+use crate::text::{matches, nearest, printable};
 
 pub struct Tracefs {
     pub root: PathBuf,
@@ -42,23 +40,33 @@ impl Tracefs {
     }
 
     /// The tracepoints that match `SYSTEM:NAME`. There is at least one.
-    pub fn tracepoints(&self, pattern: &str) -> Result<Vec<EventSpec>> {
-        let mut specs = Vec::new();
+    pub(super) fn formats(&self, pattern: &str) -> Result<Vec<(String, Format)>> {
+        let mut formats = Vec::new();
         for (name, directory) in self.matching(pattern) {
             let format = read_format(&directory)
                 .with_context(|| format!("cannot read the format of {name}; run as root"))?;
-            specs.push(EventSpec::new(
-                name,
-                (PERF_TYPE_TRACEPOINT, format.id),
-                Some(format),
-            ));
+            formats.push((name, format));
         }
-        let (pattern, root) = (printable(pattern.as_bytes()), self.root.display());
-        ensure!(
-            !specs.is_empty(),
-            "unknown event {pattern}; {root}/available_events lists this kernel's tracepoints"
-        );
-        Ok(specs)
+        let (shown, root) = (printable(pattern.as_bytes()), self.root.display());
+        match formats
+            .is_empty()
+            .then(|| nearest(pattern, self.names().into_iter()))
+        {
+            Some(Some(near)) => bail!("unknown event {shown}; did you mean {near}?"),
+            Some(None) => bail!(
+                "unknown event {shown}; {root}/available_events lists this kernel's tracepoints"
+            ),
+            None => {}
+        }
+        Ok(formats)
+    }
+
+    /// Every tracepoint, as `SYSTEM:NAME`.
+    pub fn names(&self) -> Vec<String> {
+        let list = fs::read_to_string(self.root.join("available_events")).unwrap_or_default();
+        list.lines()
+            .map(|name| printable(name.as_bytes()))
+            .collect()
     }
 
     pub fn by_id(&self, id: u64) -> Option<(String, Format)> {

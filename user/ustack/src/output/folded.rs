@@ -4,22 +4,30 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use crate::snapshot::Row;
 use crate::symbols::{Label, LabelId, Namer};
 use crate::Snapshot;
 
 pub fn write(snapshot: &Snapshot, namer: &Namer, out: &mut dyn Write) -> io::Result<()> {
-    lines(snapshot, namer, |label| frame(&label.name))
-        .iter()
-        .try_for_each(|line| writeln!(out, "{line}"))
+    lines(
+        snapshot,
+        namer,
+        |_| Vec::new(),
+        |label, _| frame(&label.name),
+    )
+    .iter()
+    .try_for_each(|line| writeln!(out, "{line}"))
 }
 
-/// The sorted lines. With several events, each path starts with its event.
+/// The sorted lines. With several events, each path starts with its event. `text_of` is also told
+/// whether `marks_of` its row has marked the label.
 pub(super) fn lines(
     snapshot: &Snapshot,
     namer: &Namer,
-    mut text_of: impl FnMut(&Label) -> String,
+    marks_of: impl Fn(&Row) -> Vec<bool>,
+    mut text_of: impl FnMut(&Label, bool) -> String,
 ) -> Vec<String> {
-    let mut texts = rustc_hash::FxHashMap::<LabelId, String>::default();
+    let mut texts = rustc_hash::FxHashMap::<(LabelId, bool), String>::default();
     // Functions of one name in different modules fold into one line.
     let mut weights = BTreeMap::<String, u64>::new();
     for section in &snapshot.sections {
@@ -30,8 +38,12 @@ pub(super) fn lines(
         };
         for row in &section.rows {
             let mut line = root.clone();
-            for &label in &row.path {
-                line += texts.entry(label).or_insert_with(|| text_of(&namer[label]));
+            let marks = marks_of(row);
+            for (depth, &label) in row.path.iter().enumerate() {
+                let key = (label, marks.get(depth) == Some(&true));
+                line += texts
+                    .entry(key)
+                    .or_insert_with(|| text_of(&namer[label], key.1));
                 line.push(';');
             }
             line.pop();

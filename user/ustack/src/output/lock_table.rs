@@ -4,12 +4,16 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::table::{write_lines, Line};
-use crate::profile::Stat;
-use crate::symbols::Namer;
-use crate::text::{csv_field, duration};
-use crate::Snapshot;
+use rustc_hash::FxHashMap;
 
+use super::table::{without_stack, write_lines, Line};
+use crate::profile::Stat;
+use crate::snapshot::extend_path;
+use crate::symbols::{LabelId, Namer};
+use crate::text::{csv_field, duration, percent};
+use crate::{Key, Session, Snapshot};
+
+const MAX_WAKERS: usize = 3;
 const NUMBERS: [&str; 4] = ["contended", "total wait", "max wait", "avg wait"];
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -41,11 +45,54 @@ pub struct Style {
     pub separator: Option<String>,
 }
 
+/// For the path of each row, the name and the stack of those who ended its waits, with the time
+/// waited for each. The longest comes first.
+#[derive(Default)]
+pub struct Wakers(FxHashMap<Vec<LabelId>, Vec<(Vec<LabelId>, u64)>>);
+
+impl Wakers {
+    pub fn of(session: &Session, namer: &mut Namer, keys: &[Key]) -> Self {
+        let mut times = FxHashMap::<_, u64>::default();
+        for (waiter, waker, stat) in session.wakers() {
+            let mut path = |keys: &[Key], context| {
+                let mut path = Vec::new();
+                keys.iter()
+                    .for_each(|&key| extend_path(&mut path, key, context, &session.tables, namer));
+                path
+            };
+            let time = times
+                .entry((
+                    path(keys, waiter),
+                    path(&[Key::Comm, Key::UserStack], waker),
+                ))
+                .or_default();
+            *time = time.saturating_add(stat.total);
+        }
+        let mut times = Vec::from_iter(times);
+        times.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| namer.compare(&a.0 .1, &b.0 .1)));
+        let mut wakers = Self::default();
+        for ((row, waker), time) in times {
+            wakers.0.entry(row).or_default().push((waker, time));
+        }
+        wakers
+    }
+}
+
 /// Only the last of the snapshot's keys may be a stack.
 pub fn write(
     snapshot: &Snapshot,
     namer: &Namer,
     style: &Style,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    write_with_wakers(snapshot, namer, style, &Wakers::default(), out)
+}
+
+pub fn write_with_wakers(
+    snapshot: &Snapshot,
+    namer: &Namer,
+    style: &Style,
+    wakers: &Wakers,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut rows: Vec<_> = snapshot
@@ -60,10 +107,7 @@ pub fn write(
     let titles = NUMBERS
         .into_iter()
         .chain(snapshot.keys[..columns].iter().map(|key| key.title()));
-    let mut lines = vec![Line {
-        cells: titles.map(String::from).collect(),
-        stack: &[],
-    }];
+    let mut lines = vec![without_stack(titles)];
     for row in rows {
         let time = |time: u64| {
             if style.separator.is_some() {
@@ -80,7 +124,25 @@ pub fn write(
         ];
         let (labels, stack) = row.path.split_at(columns);
         cells.extend(labels.iter().map(|&label| namer[label].name.clone()));
-        lines.push(Line { cells, stack });
+        let waker = |(path, time): &(Vec<LabelId>, u64)| {
+            let share = percent(*time, row.stat.total);
+            format!(
+                "woken by {} after {share:.1}% of that time",
+                namer[path[0]].name
+            )
+        };
+        let shown = wakers
+            .0
+            .get(&row.path)
+            .into_iter()
+            .flatten()
+            .take(MAX_WAKERS);
+        let others = shown.map(|one| (waker(one), &one.0[1..])).collect();
+        lines.push(Line {
+            cells,
+            stack,
+            others,
+        });
     }
     let Some(separator) = &style.separator else {
         return write_lines(&lines, NUMBERS.len(), namer, out);
@@ -88,14 +150,27 @@ pub fn write(
     if columns < snapshot.keys.len() {
         lines[0].cells.push("stack".into());
     }
-    for Line { mut cells, stack } in lines {
-        if !stack.is_empty() {
-            let frames: Vec<_> = stack
+    if lines.iter().any(|line| !line.others.is_empty()) {
+        lines[0].cells.push("waker".into());
+    }
+    let width = lines[0].cells.len();
+    for Line {
+        mut cells,
+        stack,
+        others,
+    } in lines
+    {
+        let fold = |stack: &[LabelId]| {
+            let frames = stack
                 .iter()
-                .map(|&label| super::folded::frame(&namer[label].name))
-                .collect();
-            cells.push(frames.join(";"));
-        }
+                .map(|&label| super::folded::frame(&namer[label].name));
+            frames.collect::<Vec<_>>().join(";")
+        };
+        cells.extend([
+            fold(stack),
+            fold(others.first().map_or(&[], |waker| waker.1)),
+        ]);
+        cells.truncate(width);
         let fields: Vec<_> = cells
             .iter()
             .map(|cell| csv_field(cell, separator))

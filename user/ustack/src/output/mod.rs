@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT
 //! Writes snapshots in the formats that people and other tools read.
 
+pub mod diff;
+pub mod dump;
 pub mod firefox;
 pub mod flame_graph;
 pub mod folded;
+pub mod latency;
 pub mod lock_table;
 pub mod pprof;
 pub mod table;
@@ -16,21 +19,14 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// A weight as a count or as a time.
-pub fn amount(weight: u64, weighs_time: bool) -> String {
-    if weighs_time {
-        crate::text::duration(weight)
-    } else {
-        weight.to_string()
-    }
-}
+pub use crate::text::amount;
 
 /// Fails if [`replace`] could not start, so that this is known before a long recording.
 pub fn check_writable(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         return Err(io::ErrorKind::IsADirectory.into());
     }
-    draft(path).map(drop)
+    draft(path, 0o600).map(drop)
 }
 
 /// Has `write` fill a new file, which takes the place of `path` only once it is complete.
@@ -38,16 +34,28 @@ pub fn replace(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
+    replace_with_mode(path, 0o666, write)
+}
+
+/// The file gets no more rights than `mode` gives.
+pub fn replace_with_mode(
+    path: &Path,
+    mode: u32,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     let fill = |file: &File| {
         let mut out = BufWriter::new(file);
         write(&mut out).and_then(|()| out.flush())
     };
-    let Some((draft, path)) = draft(path)? else {
+    let Some((draft, path)) = draft(path, mode)? else {
         return fill(&File::options().append(true).open(path)?);
     };
     fill(draft.as_file())?;
     if let Ok(old) = fs::metadata(&path) {
-        draft.as_file().set_permissions(old.permissions())?;
+        let kept = old.permissions().mode() & (mode | !0o666);
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(kept))?;
     }
     draft.as_file().sync_data()?;
     draft.persist(path)?;
@@ -55,7 +63,7 @@ pub fn replace(
 }
 
 /// An empty file beside the one that `path` leads to. `None` for a pipe, device or descriptor.
-fn draft(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
+fn draft(path: &Path, mode: u32) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
     let is_descriptor = path.starts_with("/dev/fd") || path == Path::new("/dev/stdout");
     if is_descriptor || fs::metadata(path).is_ok_and(|status| !status.is_file()) {
         return Ok(None);
@@ -65,7 +73,7 @@ fn draft(path: &Path) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
     fs::metadata(directory)?;
     let draft = tempfile::Builder::new()
         .prefix(".ustack")
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(Permissions::from_mode(mode))
         .tempfile_in(directory);
     // The error's own text would name the draft, which the user never asked for.
     Ok(Some((draft.map_err(|error| error.kind())?, path)))

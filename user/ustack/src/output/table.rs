@@ -3,11 +3,11 @@
 
 use std::io::{self, Write};
 
-use super::amount;
-use crate::snapshot::Section;
+use crate::selection::IDLE;
+use crate::snapshot::{Section, WALL};
 use crate::symbols::{LabelId, LabelKind, Namer};
-use crate::text::percent;
-use crate::{functions, Snapshot};
+use crate::text::{amount, percent};
+use crate::{functions, Key, Snapshot};
 
 /// A longer cell pushes its own row out, instead of widening the column for all.
 const MAX_COLUMN_WIDTH: usize = 48;
@@ -16,6 +16,8 @@ const MAX_COLUMN_WIDTH: usize = 48;
 pub(super) struct Line<'a> {
     pub cells: Vec<String>,
     pub stack: &'a [LabelId],
+    /// Further stacks, each with a heading.
+    pub others: Vec<(String, &'a [LabelId])>,
 }
 
 /// The first `numbers` columns are aligned to the right.
@@ -48,6 +50,12 @@ pub(super) fn write_lines(
         for &label in line.stack.iter().rev() {
             write_frame(&namer[label].name, &namer[label].module, out)?;
         }
+        for (heading, stack) in &line.others {
+            writeln!(out, "      {heading}")?;
+            for &label in stack.iter().rev() {
+                write_frame(&namer[label].name, &namer[label].module, out)?;
+            }
+        }
     }
     Ok(())
 }
@@ -66,21 +74,23 @@ pub(super) fn write_heading(
 ) -> io::Result<()> {
     let (event, total) = (&section.event, section.total);
     match snapshot.weighs_time {
+        true if event == WALL => writeln!(
+            out,
+            "# {event}: {} of all threads together",
+            amount(total.total, true)
+        ),
         true => writeln!(
             out,
             "# {event}: {} in {} waits",
             amount(total.total, true),
             total.count
         ),
+        false if section.weighs_events() => writeln!(
+            out,
+            "# {event}: {} samples of {} events",
+            total.count, total.total
+        ),
         false => writeln!(out, "# {event}: {} samples", total.count),
-    }
-}
-
-pub(super) fn weight_title(snapshot: &Snapshot) -> &'static str {
-    if snapshot.weighs_time {
-        "time"
-    } else {
-        "samples"
     }
 }
 
@@ -88,10 +98,11 @@ pub(super) fn share(weight: u64, section: &Section) -> String {
     format!("{:.2}%", percent(weight, section.total.total))
 }
 
-fn without_stack(cells: impl IntoIterator<Item = impl Into<String>>) -> Line<'static> {
+pub(super) fn without_stack(cells: impl IntoIterator<Item = impl Into<String>>) -> Line<'static> {
     Line {
         cells: cells.into_iter().map(Into::into).collect(),
         stack: &[],
+        others: Vec::new(),
     }
 }
 
@@ -106,6 +117,7 @@ pub fn write_functions(
         write_heading(snapshot, section, out)?;
         let mut all = functions::all(section, namer);
         all.retain(|function| function.own != 0);
+        let idle = all.pop_if(|function| namer[function.label].name == IDLE);
         let (shown, rest) = all.split_at(limit.min(all.len()));
         let line = |own, total, name: &str, module: &str| {
             without_stack([
@@ -119,7 +131,7 @@ pub fn write_functions(
         let mut lines = vec![without_stack([
             "self",
             "total",
-            weight_title(snapshot),
+            snapshot.weight_name(section),
             "function",
             "module",
         ])];
@@ -141,6 +153,7 @@ pub fn write_functions(
                 "",
             ));
         }
+        lines.extend(idle.map(|idle| line(idle.own, share(idle.total, section), IDLE, "")));
         write_lines(&lines, 3, namer, out)?;
     }
     Ok(())
@@ -157,7 +170,11 @@ pub fn write_rows(
         .keys
         .iter()
         .filter(|key| !key.is_stack())
-        .map(|key| key.title());
+        .map(|key| match key {
+            Key::Address if namer.addresses_as_lines => "line",
+            &Key::STATE if snapshot.has_states() => "state",
+            _ => key.title(),
+        });
     for section in &snapshot.sections {
         write_heading(snapshot, section, out)?;
         let (shown, rest) = section.rows.split_at(limit.min(section.rows.len()));
@@ -174,7 +191,7 @@ pub fn write_rows(
             })
             .collect();
         let mut lines = vec![without_stack(
-            ["share", weight_title(snapshot)]
+            ["share", snapshot.weight_name(section)]
                 .into_iter()
                 .chain(titles.clone()),
         )];
@@ -187,7 +204,11 @@ pub fn write_rows(
                     .filter(is_cell)
                     .map(|label| namer[label].name.clone()),
             );
-            lines.push(Line { cells, stack });
+            lines.push(Line {
+                cells,
+                stack,
+                others: Vec::new(),
+            });
         }
         if !rest.is_empty() {
             let cells = numbers(rest.iter().map(|row| row.stat.total).sum());

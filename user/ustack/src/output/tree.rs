@@ -4,10 +4,11 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use super::{amount, table};
+use super::table;
+use crate::selection::IDLE;
 use crate::snapshot::Row;
 use crate::symbols::Namer;
-use crate::text::percent;
+use crate::text::{amount, percent};
 use crate::Snapshot;
 
 /// The rows whose paths agree up to and including `depth`.
@@ -53,13 +54,17 @@ pub fn write(
             )
         };
         line(
-            ["total", "self", "minor", table::weight_title(snapshot)].map(String::from),
+            ["total", "self", "minor", snapshot.weight_name(section)].map(String::from),
             "",
             "path",
         )?;
 
         let mut rows: Vec<_> = section.rows.iter().collect();
         rows.sort_unstable_by(|a, b| namer.compare(&a.path, &b.path));
+        let idle = rows
+            .iter()
+            .position(|row| namer[row.path[0]].name == IDLE && row.path.len() == 1)
+            .map(|at| rows.remove(at).stat.total);
         let (mut unvisited, minor_roots) = children(&rows, 0, "", is_large);
         while let Some(node) = unvisited.pop() {
             let (ending, longer) = node.rows.split_at(
@@ -77,6 +82,9 @@ pub fn write(
         }
         if minor_roots != 0 {
             line(cells([minor_roots, 0, minor_roots]), "", "[others]")?;
+        }
+        if let Some(idle) = idle {
+            line(cells([idle, idle, 0]), "", IDLE)?;
         }
     }
     Ok(())

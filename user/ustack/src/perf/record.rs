@@ -3,26 +3,18 @@
 
 use perf_event_open_sys::bindings as sys;
 
-use super::bytes::{words, Bytes};
+pub use super::types::*;
 use crate::address::{FileOffset, Mapping, RuntimeAddress};
-use crate::symbols::Identity;
+use crate::bytes::{words, Bytes};
+use crate::code::Identity;
 
-pub const HEADER_BYTES: usize = 8;
+/// In a sample's register ABI: vector registers follow the others.
+const REGISTERS_ABI_SIMD: u64 = 1 << 2;
+/// Marks samples that perf's own filter dropped, as it was asked to.
+const MISC_LOST_SAMPLES_BPF: u16 = 1 << 15;
 
-pub struct Header {
-    pub kind: u32,
-    pub misc: u16,
-    /// Includes the header.
-    pub size: usize,
-}
-
-impl Header {
-    pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut bytes = Bytes(bytes);
-        let (kind, misc, size) = (bytes.u32()?, bytes.u16()?, bytes.u16()?.into());
-        (size >= HEADER_BYTES).then_some(Self { kind, misc, size })
-    }
-}
+/// What a file of ours has for a user stack that never came.
+pub(super) const NO_STACK: [u8; 8] = [0; 8];
 
 /// The parts of an event's attributes that decide what its records hold.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,78 +25,6 @@ pub struct Layout {
     pub user_registers: u64,
     pub interrupt_registers: u64,
     pub sample_id_all: bool,
-}
-
-pub enum Record<'a> {
-    Sample(Sample<'a>),
-    UserStack {
-        origin: Origin,
-        cookie: u64,
-        frames: &'a [u8],
-    },
-    Mmap(Mmap<'a>),
-    Comm {
-        pid: u32,
-        tid: u32,
-        name: &'a [u8],
-        exec: bool,
-    },
-    Fork {
-        pid: u32,
-        tid: u32,
-        parent_pid: u32,
-        parent_tid: u32,
-    },
-    Exit {
-        pid: u32,
-        tid: u32,
-    },
-    Switch {
-        origin: Origin,
-        out: bool,
-        preempted: bool,
-    },
-    Cgroup {
-        id: u64,
-        path: &'a [u8],
-    },
-    Lost(u64),
-    Other,
-}
-
-/// Who made a record, and when.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Origin {
-    pub pid: u32,
-    pub tid: u32,
-    pub cpu: u32,
-    pub time: u64,
-}
-
-#[derive(Default)]
-pub struct Sample<'a> {
-    pub origin: Origin,
-    pub ip: Option<RuntimeAddress>,
-    pub in_user_mode: bool,
-    pub chain: Chain<'a>,
-    pub raw: &'a [u8],
-    pub cgroup: u64,
-}
-
-/// A call chain, split at its context markers. Frames are 64-bit words, innermost first.
-#[derive(Default)]
-pub struct Chain<'a> {
-    pub kernel: &'a [u8],
-    pub user: &'a [u8],
-    pub cookie: Option<u64>,
-}
-
-pub struct Mmap<'a> {
-    pub pid: u32,
-    pub in_kernel: bool,
-    pub mapping: Mapping,
-    pub identity: Identity,
-    pub path: &'a [u8],
 }
 
 impl<'a> Chain<'a> {
@@ -140,10 +60,40 @@ impl Layout {
 
     /// `body` follows the header. `None` means that the record is malformed.
     pub fn parse<'a>(&self, kind: u32, misc: u16, body: &'a [u8]) -> Option<Record<'a>> {
+        Some(match self.parse_fully(kind, misc, body)? {
+            Parsed::Record(record) => record,
+            Parsed::Sample(sample, _) => Record::Sample(sample),
+            _ => Record::Other,
+        })
+    }
+
+    pub(crate) fn parse_fully<'a>(
+        &self,
+        kind: u32,
+        misc: u16,
+        body: &'a [u8],
+    ) -> Option<Parsed<'a>> {
         let mut bytes = Bytes(body);
-        let misc = u32::from(misc);
         Some(match kind {
-            sys::PERF_RECORD_SAMPLE => Record::Sample(self.sample(misc, bytes)?),
+            sys::PERF_RECORD_SAMPLE => self.sample(misc.into(), bytes)?,
+            sys::PERF_RECORD_LOST_SAMPLES if misc & MISC_LOST_SAMPLES_BPF == 0 => {
+                Parsed::LostSamples(bytes.u64()?)
+            }
+            sys::PERF_RECORD_THROTTLE => Parsed::Throttle,
+            sys::PERF_RECORD_KSYMBOL => {
+                let (start, length, _kind, flags) =
+                    (bytes.u64()?, bytes.u32()?, bytes.u16()?, bytes.u16()?);
+                let is_freed = u32::from(flags) & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER != 0;
+                let range =
+                    RuntimeAddress(start)..RuntimeAddress(start.saturating_add(length.into()));
+                Parsed::KernelSymbol(range, (!is_freed).then(|| bytes.string()))
+            }
+            _ => Parsed::Record(self.side_band(kind, misc.into(), bytes)?),
+        })
+    }
+
+    fn side_band<'a>(&self, kind: u32, misc: u32, mut bytes: Bytes<'a>) -> Option<Record<'a>> {
+        Some(match kind {
             sys::PERF_RECORD_CALLCHAIN_DEFERRED => {
                 let (cookie, count) = (bytes.u64()?, bytes.u64()?);
                 let frames = Chain::split(bytes.words(count)?).user;
@@ -220,7 +170,7 @@ impl Layout {
         })
     }
 
-    fn sample<'a>(&self, misc: u32, mut bytes: Bytes<'a>) -> Option<Sample<'a>> {
+    fn sample<'a>(&self, misc: u32, mut bytes: Bytes<'a>) -> Option<Parsed<'a>> {
         self.word_if(sys::PERF_SAMPLE_IDENTIFIER, &mut bytes)?;
         let ip = self.word_if(sys::PERF_SAMPLE_IP, &mut bytes)?;
         let mut sample = Sample {
@@ -229,12 +179,23 @@ impl Layout {
             origin: self.origin(&mut bytes, true)?,
             ..Sample::default()
         };
-        self.word_if(sys::PERF_SAMPLE_PERIOD, &mut bytes)?;
+        let period = self.word_if(sys::PERF_SAMPLE_PERIOD, &mut bytes)?;
+        let mut details = Details {
+            period: self.has(sys::PERF_SAMPLE_PERIOD).then_some(period),
+            in_guest: matches!(
+                misc & sys::PERF_RECORD_MISC_CPUMODE_MASK,
+                sys::PERF_RECORD_MISC_GUEST_KERNEL | sys::PERF_RECORD_MISC_GUEST_USER
+            ),
+            ..Details::default()
+        };
         if self.has(sys::PERF_SAMPLE_READ) {
-            self.skip_counters(&mut bytes)?;
+            self.readings(&mut bytes, &mut details)?;
         }
         let depth = self.word_if(sys::PERF_SAMPLE_CALLCHAIN, &mut bytes)?;
         sample.chain = Chain::split(bytes.words(depth)?);
+        if sample.chain.user == NO_STACK {
+            (sample.chain.user, details.lacks_user_stack) = (&[], true);
+        }
         if self.has(sys::PERF_SAMPLE_RAW) {
             let size = bytes.u32()?;
             sample.raw = bytes.take(size.into())?;
@@ -243,21 +204,35 @@ impl Layout {
             self.skip_to_cgroup(&mut bytes)?;
             sample.cgroup = bytes.u64()?;
         }
-        Some(sample)
+        Some(Parsed::Sample(sample, details))
     }
 
-    fn skip_counters(&self, bytes: &mut Bytes) -> Option<()> {
-        let count = |bits: u32| u64::from((self.read_format & u64::from(bits)).count_ones());
-        let members = if count(sys::PERF_FORMAT_GROUP) == 1 {
-            bytes.u64()?
-        } else {
-            1
-        };
-        bytes.words(count(
-            sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING,
-        ))?;
-        bytes
-            .words(members.checked_mul(1 + count(sys::PERF_FORMAT_ID | sys::PERF_FORMAT_LOST))?)?;
+    fn readings<'a>(&self, bytes: &mut Bytes<'a>, details: &mut Details<'a>) -> Option<()> {
+        let count = |bits: u32| (self.read_format & u64::from(bits)).count_ones() as usize;
+        let mut times =
+            count(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
+        let mut members = 1;
+        // A group has its times before all values; a lone event has them between value and id.
+        if count(sys::PERF_FORMAT_GROUP) == 1 {
+            members = bytes.u64()?;
+            bytes.words(std::mem::take(&mut times) as u64)?;
+        }
+        let words = 1 + times + count(sys::PERF_FORMAT_ID | sys::PERF_FORMAT_LOST);
+        details.readings = (bytes.words(members.checked_mul(words as u64)?)?, words);
+        details.id_at = (count(sys::PERF_FORMAT_ID) == 1).then_some(1 + times);
+        Some(())
+    }
+
+    fn skip_registers(&self, field: u32, mask: u64, bytes: &mut Bytes) -> Option<()> {
+        let abi = self.word_if(field, bytes)?;
+        if abi != 0 {
+            bytes.words(mask.count_ones().into())?;
+        }
+        if abi & REGISTERS_ABI_SIMD != 0 {
+            let vectors = bytes.u64()?.checked_mul(bytes.u64()?)?;
+            let predicates = bytes.u64()?.checked_mul(bytes.u64()?)?;
+            bytes.words(vectors.checked_add(predicates)?)?;
+        }
         Some(())
     }
 
@@ -268,9 +243,7 @@ impl Layout {
             bytes.words(one_if(sys::PERF_SAMPLE_BRANCH_HW_INDEX))?;
             bytes.words(branches.checked_mul(3 + one_if(sys::PERF_SAMPLE_BRANCH_COUNTERS))?)?;
         }
-        if self.word_if(sys::PERF_SAMPLE_REGS_USER, bytes)? != 0 {
-            bytes.words(self.user_registers.count_ones().into())?;
-        }
+        self.skip_registers(sys::PERF_SAMPLE_REGS_USER, self.user_registers, bytes)?;
         let stack_bytes = self.word_if(sys::PERF_SAMPLE_STACK_USER, bytes)?;
         if stack_bytes != 0 {
             bytes.take(stack_bytes.checked_add(8)?)?;
@@ -281,9 +254,7 @@ impl Layout {
         )?;
         self.word_if(sys::PERF_SAMPLE_DATA_SRC, bytes)?;
         self.word_if(sys::PERF_SAMPLE_TRANSACTION, bytes)?;
-        if self.word_if(sys::PERF_SAMPLE_REGS_INTR, bytes)? != 0 {
-            bytes.words(self.interrupt_registers.count_ones().into())?;
-        }
+        self.skip_registers(sys::PERF_SAMPLE_REGS_INTR, self.interrupt_registers, bytes)?;
         self.word_if(sys::PERF_SAMPLE_PHYS_ADDR, bytes).map(drop)
     }
 }

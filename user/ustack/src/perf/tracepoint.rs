@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 //! Decodes a tracepoint's payload by its tracefs `format` file.
 
-use super::bytes::Bytes;
+use crate::bytes::Bytes;
 use crate::text::{hex, printable};
 
 #[derive(Clone, Debug)]
@@ -9,6 +9,7 @@ pub struct Format {
     pub name: String,
     pub id: u64,
     fields: Vec<Field>,
+    pub(super) text: String,
 }
 
 #[derive(Clone, Debug)]
@@ -28,12 +29,16 @@ impl Format {
         let fields = lines
             .take_while(|line| !line.starts_with("print fmt:"))
             .filter_map(Field::parse);
-        let is_own =
-            |field: &Field| !field.name.starts_with("common_") && !field.name.starts_with("__");
+        let is_own = |field: &Field| {
+            !field.name.starts_with("common_")
+                && !field.name.starts_with("__probe_")
+                && field.name != "__syscall_nr"
+        };
         Some(Self {
             name,
             id,
             fields: fields.filter(is_own).collect(),
+            text: text.into(),
         })
     }
 
@@ -55,7 +60,19 @@ impl Format {
 
     /// `name=value` for each of the event's own fields.
     pub fn describe(&self, raw: &[u8]) -> String {
-        let describe = |field: &Field| Some(format!("{}={}", field.name, field.describe(raw)?));
+        // For a system call's pointer `NAME`, the kernel may have copied the target to `__NAME_val`.
+        let find = |name: &str| self.fields.iter().find(|field| field.name == name);
+        let describe = |field: &Field| {
+            let pointer = field
+                .name
+                .strip_prefix("__")
+                .and_then(|name| find(name.strip_suffix("_val")?));
+            let target = find(&format!("__{}_val", field.name)).and_then(|copy| copy.describe(raw));
+            let value = target
+                .filter(|text| !text.is_empty())
+                .or(field.describe(raw))?;
+            pointer.is_none().then(|| format!("{}={value}", field.name))
+        };
         self.fields
             .iter()
             .filter_map(describe)
@@ -106,7 +123,15 @@ impl Field {
             return Some(hex(bytes));
         };
         let unused_bits = 64 - 8 * bytes.len();
-        Some(if self.signed {
+        // A system call's arguments are all stored as unsigned words, whatever their types.
+        let is_int = ["int ", "const int ", "pid_t "]
+            .iter()
+            .any(|kind| self.declaration.starts_with(kind));
+        Some(if self.name.ends_with("flags") {
+            format!("{value:#x}")
+        } else if is_int {
+            (value as i32).to_string()
+        } else if self.signed {
             ((value << unused_bits) as i64 >> unused_bits).to_string()
         } else if self.declaration.contains('*') || value > u32::MAX.into() {
             format!("{value:#x}")

@@ -2,9 +2,43 @@
 //! Joins samples to deferred stacks on thread and cookie, whichever comes first.
 
 use rustc_hash::FxHashMap;
+use ustack_trace_text::End;
 
-use super::Sample;
-use crate::profile::{Cut, Fate, StackId};
+use super::futex::Link;
+use crate::perf::record::Origin;
+use crate::profile::{Context, Cut, Fate, FrameId, StackId, Stat};
+
+/// A single traced event.
+#[derive(Clone)]
+pub struct Occurrence {
+    pub origin: Origin,
+    pub fields: String,
+}
+
+/// One sample or one wait, in time.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Moment {
+    pub context: Context,
+    /// In the recording's own nanoseconds. For a wait, its beginning.
+    pub time: u64,
+    /// The sample's period, or the nanoseconds that it stands for.
+    pub weight: u64,
+}
+
+/// A sample on its way to being counted.
+#[derive(Clone)]
+pub(super) struct Sample {
+    pub context: Context,
+    pub stat: Stat,
+    pub cookie: Option<u64>,
+    /// Where its user stack has to start.
+    pub sampled: Option<FrameId>,
+    pub occurrence: Option<Box<Occurrence>>,
+    /// Set if it goes on the timeline.
+    pub time: Option<u64>,
+    pub link: Option<Link>,
+}
 
 /// The `unwind:unwind_user_end` tracepoint.
 #[derive(Clone, Copy)]
@@ -16,16 +50,15 @@ pub struct Walk {
 
 impl Walk {
     fn fate(self, recorded_frames: usize) -> Fate {
-        Fate::Cut(match self.end {
-            _ if (recorded_frames as u64) < self.frames => Cut::MaxStack,
-            0 => return Fate::Whole,
-            1 => Cut::TooDeep,
-            2 => Cut::NoRule,
-            3 => Cut::BadTable,
-            4 => Cut::Unreadable,
-            5 => Cut::Budget,
-            _ => Cut::Unknown,
-        })
+        match (0..)
+            .zip(End::NAMES)
+            .find(|(number, _)| *number == self.end)
+        {
+            _ if (recorded_frames as u64) < self.frames => Fate::Cut(Cut::MaxStack),
+            // `Cut` is only ftrace's word; a walk with that number is from a newer kernel.
+            None | Some((_, (End::Cut, _))) => Fate::Cut(Cut::Unknown),
+            Some((_, (end, _))) => Fate::of(end),
+        }
     }
 }
 
@@ -105,7 +138,9 @@ impl Joiner {
             thread.give_up(&mut self.finished);
         }
         thread.walk = thread.walk.filter(|walk| walk.cookie == cookie);
-        if sample.occurrence.is_none() && thread.waiting.len() == thread.waiting.capacity() {
+        let may_merge =
+            sample.occurrence.is_none() && sample.time.is_none() && sample.link.is_none();
+        if may_merge && thread.waiting.len() == thread.waiting.capacity() {
             thread.merge_waiting();
         }
         thread.waiting.push(sample);
@@ -151,8 +186,18 @@ impl Joiner {
             .map_or(Fate::Unjudged, |walk| walk.fate(depth))
     }
 
+    /// Gives a sample that is held elsewhere the stack that `tid` just delivered, if that is its own.
+    pub(super) fn complete(&self, tid: u32, sample: &mut Sample) {
+        let delivery = self.threads.get(&tid).and_then(|thread| thread.delivery);
+        if let Some(delivery) = delivery.filter(|delivery| sample.cookie == Some(delivery.cookie)) {
+            *sample = delivery.complete(sample.clone());
+            sample.cookie = None;
+        }
+    }
+
     pub(super) fn waiting(&self) -> impl Iterator<Item = &Sample> {
-        self.threads.values().flat_map(|thread| &thread.waiting)
+        let all = self.threads.values().flat_map(|thread| &thread.waiting);
+        all.filter(|sample| !matches!(sample.link, Some(Link::Waker(_))))
     }
 
     pub fn forget(&mut self, tid: u32) {

@@ -1,68 +1,48 @@
 // SPDX-License-Identifier: MIT
 //! The names and mappings of processes, as they are at the record being read.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use crate::address::{Mapping, RuntimeAddress};
+use crate::code::ModuleId;
 use crate::profile::{Frame, FrameId, Tables, Thread, ThreadId};
-use crate::symbols::ModuleId;
 use crate::text::printable;
 
 /// A task's last samples and stack can follow its exit record, so it is kept for this long.
 const LINGER_NANOSECONDS: u64 = 2_000_000_000;
 
+/// perf does not report `munmap`: a mapping lasts until another covers it.
 #[derive(Clone, Default)]
-struct AddressSpace(BTreeMap<RuntimeAddress, (Mapping, Option<ModuleId>)>);
+struct AddressSpace {
+    code: RangeMap<RuntimeAddress, (Mapping, Option<ModuleId>)>,
+    /// The first file that was mapped.
+    program: Option<ModuleId>,
+}
 
 impl AddressSpace {
-    /// perf does not report `munmap`: a mapping lasts until another covers it.
-    fn insert(&mut self, new: Mapping, module: Option<ModuleId>) {
-        if new.start >= new.end {
-            return;
+    fn map(&mut self, mapping: Mapping, module: Option<ModuleId>) {
+        self.program = self.program.or(module);
+        // A library may have been unloaded unseen. The program never is, so this is its own text,
+        // moved to huge pages.
+        let is_moved_text = module.is_none()
+            && self.code.get(&mapping.start).is_some_and(|(old, file)| {
+                file.is_some() && *file == self.program && mapping.end <= old.end
+            });
+        if !is_moved_text {
+            self.code
+                .insert(mapping.start..mapping.end, (mapping, module));
         }
-        let before_end = self.0.range(..new.end).rev().map(|(_, entry)| *entry);
-        let covered: Vec<_> = before_end
-            .take_while(|(old, _)| old.end > new.start)
-            .collect();
-        for (old, module) in covered {
-            self.0.remove(&old.start);
-            if old.start < new.start {
-                self.0.insert(
-                    old.start,
-                    (
-                        Mapping {
-                            end: new.start,
-                            ..old
-                        },
-                        module,
-                    ),
-                );
-            }
-            if let Some(offset) = old.file_offset(new.end) {
-                self.0.insert(
-                    new.end,
-                    (
-                        Mapping {
-                            start: new.end,
-                            offset,
-                            ..old
-                        },
-                        module,
-                    ),
-                );
-            }
-        }
-        self.0.insert(new.start, (new, module));
     }
 
     fn frame(&self, address: RuntimeAddress, is_return: bool) -> Option<Frame> {
         // A call can be a mapping's last instruction, and then returns to just past its end.
         let step = u64::from(is_return);
         let inside = RuntimeAddress(address.0.checked_sub(step)?);
-        let (_, (mapping, module)) = self.0.range(..=inside).next_back()?;
+        let (mapping, module) = self.code.get(&inside)?;
         let mut offset = mapping.file_offset(inside)?;
         offset.0 = offset.0.checked_add(step)?;
         Some(Frame::File {
@@ -151,9 +131,28 @@ impl Tasks {
         self.tasks.get(&tid).is_some_and(|task| task.exited)
     }
 
+    pub fn is_thread_of(&self, tid: u32, pid: u32) -> bool {
+        self.tasks.get(&tid).is_some_and(|task| task.pid == pid)
+    }
+
+    /// The last code of a file that is mapped below `address`. A file's variables follow its code.
+    pub fn code_below(&self, pid: u32, address: RuntimeAddress) -> Option<(Mapping, ModuleId)> {
+        let below = self
+            .processes
+            .get(&pid)?
+            .space
+            .code
+            .overlapping(RuntimeAddress(0)..address);
+        below
+            .filter_map(|(_, &(mapping, module))| Some((mapping, module?)))
+            .next_back()
+    }
+
     pub fn map(&mut self, pid: u32, mapping: Mapping, module: Option<ModuleId>) {
         let process = self.processes.entry(pid).or_default();
-        Rc::make_mut(&mut process.space).insert(mapping, module);
+        if mapping.start < mapping.end {
+            Rc::make_mut(&mut process.space).map(mapping, module);
+        }
         process.placed.clear();
     }
 
@@ -189,11 +188,30 @@ impl Tasks {
         pid: u32,
         addresses: impl Iterator<Item = u64>,
         tables: &mut Tables,
-        live: bool,
+        (live, time): (bool, u64),
         out: &mut Vec<FrameId>,
     ) {
         let Process { space, placed, .. } = self.processes.entry(pid).or_default();
+        let dump = tables.jit.timed_dump(pid);
         for (depth, address) in addresses.enumerate() {
+            let step = u64::from(depth != 0);
+            let generated = dump.and_then(|module| {
+                space
+                    .frame(RuntimeAddress(address), depth != 0)
+                    .is_none()
+                    .then_some(())?;
+                let mut offset = tables.jit.offset_at(
+                    module,
+                    RuntimeAddress(address.checked_sub(step)?),
+                    time,
+                )?;
+                offset.0 += step;
+                Some(Frame::File { module, offset })
+            });
+            if let Some(frame) = generated {
+                out.push(tables.frames.intern(frame));
+                continue;
+            }
             out.push(*placed.entry((address, depth != 0)).or_insert_with(|| {
                 let address = RuntimeAddress(address);
                 let frame = space.frame(address, depth != 0);

@@ -3,17 +3,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Sample;
+use super::join::Sample;
 use crate::perf::record::Origin;
 use crate::profile::Stat;
 
-struct Wait {
-    since: u64,
-    sample: Sample,
+pub(super) struct Wait {
+    pub since: u64,
+    pub sample: Sample,
 }
 
 impl Wait {
-    fn end(mut self, time: u64) -> Sample {
+    pub fn end(mut self, time: u64) -> Sample {
         self.sample.stat = Stat::of(time.saturating_sub(self.since));
         self.sample
     }
@@ -39,7 +39,7 @@ impl Contender {
 }
 
 /// True of idle tasks, and of tasks so far into their exit that they have no id.
-fn has_shared_id(origin: Origin) -> bool {
+pub(super) fn has_shared_id(origin: Origin) -> bool {
     origin.tid == 0 || origin.tid == u32::MAX
 }
 
@@ -98,7 +98,20 @@ impl Waits {
     pub fn wake_all(&mut self, time: u64) -> Vec<(u32, Sample)> {
         self.blocked
             .drain()
+            .filter(|(_, wait)| wait.since <= time)
             .map(|(tid, wait)| (tid, wait.end(time)))
+            .collect()
+    }
+
+    /// Ends the waits of the tasks that are asleep on a lock at `time`.
+    pub fn end_sleeping_locks(&mut self, time: u64) -> Vec<(u32, Sample)> {
+        let sleeps = |_: &Contender, wait: &mut Wait| {
+            let lock = wait.sample.context.lock;
+            wait.since < time && lock.is_some_and(|lock| !lock.kind.spins())
+        };
+        self.locks
+            .extract_if(sleeps)
+            .map(|(contender, wait)| (contender.tid, wait.end(time)))
             .collect()
     }
 

@@ -1,43 +1,10 @@
 // SPDX-License-Identifier: MIT
 //! From frames to names.
 
-pub mod elf;
-mod files;
-mod jit;
-pub mod kernel;
-mod modules;
+mod label;
 mod namer;
-mod ranges;
-mod unwind_table;
+mod resolve;
 
-pub use files::{open_regular, source_lines, Identity};
-pub use jit::JitMaps;
-pub use kernel::Kernel;
-pub use modules::{ModuleId, Modules};
-pub use namer::{Label, LabelId, LabelKind, Named, Namer};
-
-/// Demangles Rust and C++ names, leaving out hashes and parameters as perf does.
-pub fn demangle(name: &[u8]) -> String {
-    // Symbol tables of libraries spell versions as `name@@VERSION`.
-    let name = match name.iter().position(|&byte| byte == b'@') {
-        Some(at) if !name.ends_with(b"@plt") => &name[..at],
-        Some(at) => return demangle(&name[..at]) + "@plt",
-        None => name,
-    };
-    let rust = || {
-        let name = rustc_demangle::try_demangle(std::str::from_utf8(name).ok()?).ok()?;
-        Some(format!("{name:#}"))
-    };
-    let cpp = || {
-        let options = cpp_demangle::DemangleOptions::new()
-            .no_params()
-            .no_return_type();
-        cpp_demangle::Symbol::new(name)
-            .ok()?
-            .demangle_with_options(&options)
-            .ok()
-    };
-    let is_mangled = name.starts_with(b"_Z") || name.starts_with(b"_R");
-    let demangled = is_mangled.then(|| rust().or_else(cpp)).flatten();
-    crate::text::printable(demangled.as_ref().map_or(name, String::as_bytes))
-}
+pub use crate::code::*;
+pub use label::{Label, LabelId, LabelKind, Named};
+pub use namer::Namer;

@@ -1,72 +1,62 @@
 // SPDX-License-Identifier: MIT
 //! Names frames and stacks. Every frame gets a name, if only its address.
 
+use std::rc::Rc;
+
 use rustc_hash::FxHashMap;
 
-use super::{demangle, ModuleId};
-use crate::address::{FileOffset, RuntimeAddress};
+use super::label::{Label, LabelId, LabelKind, Named, Site};
+use super::resolve::{self, Found};
+use crate::code::Source;
 use crate::intern::Interner;
-use crate::profile::{Context, Cut, Fate, Frame, FrameId, StackId, Tables};
-use crate::text::printable;
-
-pub type LabelId = u32;
-
-const KERNEL_MODULE: &str = "[kernel]";
-
-/// One element of a call path. Its text is [printable](crate::text::printable).
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Label {
-    pub name: String,
-    pub module: String,
-    pub kind: LabelKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LabelKind {
-    User,
-    Kernel,
-    /// Stands for frames that are not there.
-    Gap,
-    /// Not code: a thread, a cgroup or the like.
-    Group,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Named {
-    pub label: LabelId,
-    /// The address as a disassembler shows it, and its distance from the function's start.
-    /// `None` if no function is known.
-    pub place: Option<(u64, u64)>,
-    /// The next frame was interrupted, and so is not a return address.
-    interrupts: bool,
-    /// A later look may find a better name.
-    provisional: bool,
-}
+use crate::profile::{Context, Cut, Fate, FrameId, StackId, Tables};
 
 #[derive(Default)]
 pub struct Namer {
-    labels: Interner<Label>,
+    /// Name code without a symbol `[MODULE]`, and make one frame of each run of it.
+    pub hides_unresolved: bool,
+    /// Give stacks a frame for each inlined call.
+    pub inlines: bool,
+    /// Give each address a label of its own, with its source line. Set it before any use.
+    pub keeps_sites: bool,
+    /// Make [`Key::Address`](crate::Key::Address) group by source line.
+    pub addresses_as_lines: bool,
+    labels: Interner<(Label, Site)>,
     /// By frame, and by whether it is a return address.
     named: FxHashMap<(FrameId, bool), Named>,
-    outermost: FxHashMap<(FrameId, bool), bool>,
+    inlined: FxHashMap<(FrameId, bool), Rc<[LabelId]>>,
+    /// By the last frame, by whether it is a return address, and by what the kernel said.
+    fates: FxHashMap<(FrameId, bool, Fate), Fate>,
 }
 
 impl std::ops::Index<LabelId> for Namer {
     type Output = Label;
 
     fn index(&self, id: LabelId) -> &Label {
-        &self.labels[id]
+        &self.labels[id].0
     }
 }
 
 impl Namer {
+    /// A namer with the same settings that has named nothing yet.
+    pub fn afresh(&self) -> Self {
+        Self {
+            hides_unresolved: self.hides_unresolved,
+            inlines: self.inlines,
+            keeps_sites: self.keeps_sites,
+            addresses_as_lines: self.addresses_as_lines,
+            ..Self::default()
+        }
+    }
+
     /// Looks again for the names that could not be found so far.
     pub fn refresh(&mut self, tables: &Tables) {
         tables.modules.retry();
         tables.jit.retry();
         tables.kernel.retry();
         self.named.retain(|_, named| !named.provisional);
-        self.outermost.retain(|_, outermost| *outermost);
+        self.inlined.retain(|key, _| self.named.contains_key(key));
+        self.fates.clear();
     }
 
     pub fn label(
@@ -75,17 +65,18 @@ impl Namer {
         module: impl Into<String>,
         kind: LabelKind,
     ) -> LabelId {
-        self.labels.intern(Label {
+        let label = Label {
             name: name.into(),
             module: module.into(),
             kind,
-        })
+        };
+        self.labels.intern((label, Site::default()))
     }
 
     /// Orders paths by their text, which unlike their ids is the same in every run.
     pub fn compare(&self, a: &[LabelId], b: &[LabelId]) -> std::cmp::Ordering {
         match a.iter().zip(b).find(|(a, b)| a != b) {
-            Some((&a, &b)) => self[a].cmp(&self[b]),
+            Some((&a, &b)) => self[a].cmp(&self[b]).then(a.cmp(&b)),
             None => a.len().cmp(&b.len()),
         }
     }
@@ -97,10 +88,20 @@ impl Namer {
         stack: StackId,
     ) -> impl Iterator<Item = Named> + 'a {
         let mut is_return = false;
-        tables.stacks[stack].iter().map(move |&frame| {
+        tables.stacks[stack].iter().flat_map(move |&frame| {
             let named = self.frame(tables, frame, is_return);
+            let inlined = self.inlines.then(|| self.inlined(tables, frame, is_return));
             is_return = !named.interrupts;
-            named
+            let inlined = inlined
+                .into_iter()
+                .flat_map(|labels| (0..labels.len()).map(move |index| labels[index]));
+            inlined
+                .map(move |label| Named {
+                    label,
+                    place: None,
+                    ..named
+                })
+                .chain([named])
         })
     }
 
@@ -114,42 +115,37 @@ impl Namer {
 
     /// The fate of a sample's user stack; never [`Fate::Unjudged`].
     pub fn fate(&mut self, tables: &Tables, context: &Context) -> Fate {
-        if context.fate != Fate::Unjudged {
-            return context.fate;
+        let said = context.fate;
+        if !matches!(said, Fate::Unjudged | Fate::Whole | Fate::Cut(Cut::NoRule)) {
+            return said;
         }
         let frames = &tables.stacks[context.user];
         let Some(&last) = frames.last() else {
-            return Fate::Missing;
-        };
-        let is_return = frames.len() > 1;
-        let is_outermost = self.outermost.entry((last, is_return)).or_insert_with(|| {
-            let Frame::File { module, offset } = tables.frames[last] else {
-                return false;
+            return if said == Fate::Unjudged {
+                Fate::Missing
+            } else {
+                said
             };
-            tables.modules.elf(module).is_some_and(|elf| {
-                let call = FileOffset(offset.0.wrapping_sub(is_return.into()));
-                elf.segments
-                    .elf_address(call)
-                    .is_some_and(|call| elf.is_outermost(call))
-            })
-        });
-        if *is_outermost {
-            Fate::Whole
-        } else {
-            Fate::Cut(Cut::Unknown)
-        }
+        };
+        let judge = || {
+            let code = tables.last_code(context.user);
+            match (code.and_then(|(elf, call)| elf.is_whole_in_go(call)), said) {
+                (Some(true), _) => Fate::Whole,
+                (Some(false), _) => Fate::Cut(Cut::NoRule),
+                (None, Fate::Unjudged) if tables.ends_outermost(context.user) => Fate::Whole,
+                (None, Fate::Unjudged) => Fate::Cut(Cut::Unknown),
+                (None, _) => said,
+            }
+        };
+        *self
+            .fates
+            .entry((last, frames.len() > 1, said))
+            .or_insert_with(judge)
     }
 
     /// What stands in for the outer part of a user stack that is not whole.
     pub fn gap(&mut self, tables: &Tables, context: &Context) -> Option<LabelId> {
-        let name = match self.fate(tables, context) {
-            Fate::Cut(Cut::Unknown) => "[cut]".into(),
-            Fate::Cut(reason) => format!("[cut: {}]", reason.name()),
-            Fate::Pending => "[stack pending]".into(),
-            Fate::Missing => "[stack missing]".into(),
-            Fate::NotRecorded => "[stack not recorded]".into(),
-            Fate::Whole | Fate::KernelOnly | Fate::Unjudged => return None,
-        };
+        let name = self.fate(tables, context).marker()?;
         Some(self.label(name, "", LabelKind::Gap))
     }
 
@@ -161,130 +157,93 @@ impl Namer {
             .map_or(name.clone(), |(_, offset)| format!("{name}+{offset:#x}"))
     }
 
+    /// `FILE:LINE` of a sample's own address.
+    pub fn leaf_line(&mut self, tables: &Tables, context: &Context) -> Option<String> {
+        let frame = tables.stacks[context.user]
+            .first()
+            .filter(|_| tables.stacks[context.kernel].is_empty())?;
+        let sources = resolve::find(tables, *frame, false).sources(tables);
+        let source = sources.first().filter(|source| source.line != 0)?;
+        Some(format!("{}:{}", source.file, source.line))
+    }
+
+    /// Whether `label` stands for any code of its module that has no symbol.
+    pub(crate) fn is_hidden(&self, label: LabelId) -> bool {
+        self.hides_unresolved && self[label].name == bracketed(&self[label].module)
+    }
+
+    pub(crate) fn site(&self, label: LabelId) -> &Site {
+        &self.labels[label].1
+    }
+
     fn frame(&mut self, tables: &Tables, id: FrameId, is_return: bool) -> Named {
         if let Some(&named) = self.named.get(&(id, is_return)) {
             return named;
         }
-        // A return address follows its call, which may have been its function's last instruction.
-        let step = u64::from(is_return);
-        let named = match &tables.frames[id] {
-            &Frame::File { module, offset } => self.in_file(tables, module, offset, step),
-            &Frame::Kernel(address) => self.in_kernel(tables, address, step),
-            &Frame::Anonymous { pid, address } => {
-                let named = match tables
-                    .jit
-                    .find(pid, RuntimeAddress(address.0.wrapping_sub(step)))
-                {
-                    Some((start, name)) => {
-                        self.function(name, "[jit]", LabelKind::User, address.0, start.0)
-                    }
-                    None => {
-                        self.unplaced(format!("{:#x}", address.0), "[unknown]", LabelKind::User)
-                    }
-                };
-                Named {
-                    provisional: true,
-                    ..named
-                }
-            }
-            Frame::KernelFunction(name) => {
-                self.unplaced(name.to_string(), KERNEL_MODULE, LabelKind::Kernel)
-            }
+        let mut found = resolve::find(tables, id, is_return);
+        if self.hides_unresolved && !found.has_symbol {
+            (found.label.name, found.place) = (bracketed(&found.label.module), None);
+        }
+        let source = self
+            .keeps_sites
+            .then(|| found.sources(tables).pop())
+            .flatten();
+        let site = self.site_of(&found, source.unwrap_or_default());
+        let named = Named {
+            place: found.place,
+            interrupts: found.interrupts,
+            provisional: !found.is_final,
+            label: self.labels.intern((found.label, site)),
         };
         self.named.insert((id, is_return), named);
         named
     }
 
-    fn in_file(&mut self, tables: &Tables, id: ModuleId, offset: FileOffset, step: u64) -> Named {
-        let module = tables.modules.name(id);
-        let find = || {
-            let elf = tables.modules.elf(id)?;
-            let mut inside = elf
-                .segments
-                .elf_address(FileOffset(offset.0.checked_sub(step)?))?;
-            let address = inside.0.checked_add(step)?;
-            let code = elf.unwind_table.function(inside);
-            // Nothing called a signal trampoline: the kernel planted its very address.
-            let interrupts = code.is_some_and(|code| code.value.is_signal_trampoline);
-            if interrupts {
-                inside.0 = address;
-            }
-            let (start, name) = match elf.symbol(inside) {
-                Some(symbol) => (symbol.start, demangle(elf.name(symbol))),
-                None => code.map(|code| (code.start, format!("{module}:fn_{:x}", code.start.0)))?,
+    fn inlined(&mut self, tables: &Tables, id: FrameId, is_return: bool) -> Rc<[LabelId]> {
+        if let Some(labels) = self.inlined.get(&(id, is_return)) {
+            return labels.clone();
+        }
+        let found = resolve::find(tables, id, is_return);
+        let mut sources = found.sources(tables);
+        sources.pop();
+        let label = |source: Source| {
+            let name = format!("{} (inlined)", source.function);
+            let site = Site {
+                is_inlined: true,
+                ..self.site_of(&found, source)
             };
-            Some((name, address, start.0, interrupts))
+            self.labels.intern((
+                Label {
+                    name,
+                    ..found.label.clone()
+                },
+                site,
+            ))
         };
-        match find() {
-            Some((name, address, start, interrupts)) => Named {
-                interrupts,
-                ..self.function(name, &module, LabelKind::User, address, start)
+        let labels: Rc<[_]> = sources
+            .into_iter()
+            .filter(|source| !source.function.is_empty())
+            .map(label)
+            .collect();
+        self.inlined.insert((id, is_return), labels.clone());
+        labels
+    }
+
+    fn site_of(&self, found: &Found, source: Source) -> Site {
+        match self.keeps_sites {
+            true => Site {
+                is_inlined: false,
+                address: found.place.map_or(0, |(address, _)| {
+                    found.code.map_or(address, |(_, inside)| inside.0)
+                }),
+                module: found.code.map(|(module, _)| module),
+                source,
             },
-            None => self.unplaced(
-                format!("{module}+{:#x}", offset.0),
-                &module,
-                LabelKind::User,
-            ),
+            false => Site::default(),
         }
     }
+}
 
-    fn in_kernel(&mut self, tables: &Tables, address: RuntimeAddress, step: u64) -> Named {
-        let symbols = tables.kernel.symbols();
-        let call = symbols.find(RuntimeAddress(address.0.wrapping_sub(step)));
-        // No call is made from the padding before a function, so that address was planted.
-        let is_padding = call.is_some_and(|symbol| symbol.name.starts_with("__pfx_"));
-        let symbol = if is_padding {
-            symbols.find(address)
-        } else {
-            call
-        };
-        let Some(symbol) = symbol.filter(|symbol| symbol.is_code) else {
-            return self.unplaced(
-                format!("{:#x}", address.0),
-                KERNEL_MODULE,
-                LabelKind::Kernel,
-            );
-        };
-        let module = if symbol.module.is_empty() {
-            KERNEL_MODULE
-        } else {
-            symbol.module
-        };
-        let (name, module) = (
-            demangle(symbol.name.as_bytes()),
-            printable(module.as_bytes()),
-        );
-        let named = self.function(name, &module, LabelKind::Kernel, address.0, symbol.start.0);
-        // x86 enters interrupts and exceptions through stubs of these names.
-        let entries = ["asm_sysvec_", "asm_exc_", "asm_common_interrupt"];
-        Named {
-            interrupts: entries.iter().any(|entry| symbol.name.starts_with(entry)),
-            ..named
-        }
-    }
-
-    fn function(
-        &mut self,
-        name: String,
-        module: &str,
-        kind: LabelKind,
-        address: u64,
-        start: u64,
-    ) -> Named {
-        let place = Some((address, address.wrapping_sub(start)));
-        Named {
-            place,
-            provisional: false,
-            ..self.unplaced(name, module, kind)
-        }
-    }
-
-    fn unplaced(&mut self, name: String, module: &str, kind: LabelKind) -> Named {
-        Named {
-            label: self.label(name, module, kind),
-            place: None,
-            interrupts: false,
-            provisional: true,
-        }
-    }
+fn bracketed(module: &str) -> String {
+    format!("[{}]", module.trim_matches(['[', ']']))
 }

@@ -96,6 +96,21 @@ fn a_debug_file_is_used_only_for_its_own_build() {
 }
 
 #[test]
+fn a_toolchain_label_does_not_name_a_function() {
+    let program = Program::make(
+        "gcc -S program.c; sed -i 's/^distant:/.a:\\n&/' program.s; gcc program.s -o code; ./code",
+    );
+    assert_eq!(program.name(&[program.distant]), "distant");
+}
+
+#[test]
+fn a_build_id_is_found_outside_the_segments() {
+    let program = Program::build("-g -Wl,--build-id");
+    program.shell("eu-strip -f code.debug code");
+    assert_eq!(program.name(&[program.distant]), "distant");
+}
+
+#[test]
 fn probes_are_listed_with_address_file_and_line() {
     let program = Program::build("-g -no-pie");
     let (code, listed, _) = ustack(

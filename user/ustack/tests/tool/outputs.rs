@@ -84,6 +84,14 @@ fn folded_names_cannot_add_frames_or_weights() {
 }
 
 #[test]
+fn code_without_symbols_can_go_by_its_module() {
+    assert_eq!(
+        report("-U -s stack --format folded").1,
+        "[b];[a] 3\n[b];[c] 1\n"
+    );
+}
+
+#[test]
 fn the_flame_graph_is_well_formed() {
     let (directory, _) = report("-o a.svg");
     let titles = shell(
@@ -135,6 +143,28 @@ fn firefox_samples_lead_to_their_functions() {
 }
 
 #[test]
+fn firefox_opens_on_the_busiest_thread() {
+    let directory = TempDir::new().unwrap();
+    let quiet = |tid| format!("idle-{tid} [001] 0.5: tick: 1\nidle-{tid} [001] 0.5: cookie=1\n");
+    fs::write(
+        directory.path().join("trace"),
+        quiet(1) + &trace() + &quiet(9),
+    )
+    .unwrap();
+    let json = ustack(directory.path(), "report -i trace --format firefox").1;
+    let profile: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let selected = profile["meta"]["initialSelectedThreads"][0]
+        .as_u64()
+        .unwrap();
+    let thread = &profile["threads"][selected as usize];
+    assert_eq!(thread["tid"], "7");
+    assert_eq!(
+        thread["samples"]["threadCPUDelta"],
+        serde_json::json!([3000, 1000])
+    );
+}
+
+#[test]
 fn a_file_is_replaced_only_when_complete() {
     let directory = TempDir::new().unwrap();
     shell(
@@ -166,6 +196,11 @@ fn completions_and_manual_pages_know_the_options() {
             .1
             .contains("lock-cgroup"));
     }
+    assert_eq!(ustack(directory.path(), "generate all").0, Some(0));
+    assert_eq!(
+        shell(directory.path(), "cd all; grep -l doctor ustack.bash _ustack ustack.fish man/ustack-doctor.1; ls man/*generate* || :"),
+        "ustack.bash\n_ustack\nustack.fish\nman/ustack-doctor.1\n"
+    );
     assert_eq!(ustack(directory.path(), "man man1").0, Some(0));
     let page = fs::read_to_string(directory.path().join("man1/ustack-record.1")).unwrap();
     assert!(

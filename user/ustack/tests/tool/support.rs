@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
 use tempfile::TempDir;
 use ustack::address::{FileOffset, Mapping, RuntimeAddress};
@@ -17,41 +17,24 @@ pub fn bytes(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-pub fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(
-        output.status.success(),
-        "{command:?}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
+pub fn shell(directory: &Path, script: &str) -> String {
+    let (code, out, err) = run(Command::new("sh").args(["-ec", script]), directory);
+    assert_eq!(code, Some(0), "{script}: {err}");
+    out
 }
 
-pub fn shell(directory: &Path, script: &str) -> String {
-    succeed(
-        Command::new("sh")
-            .args(["-ec", script])
-            .current_dir(directory),
-    )
-}
+pub const TOOL: &str = env!("CARGO_BIN_EXE_ustack");
 
 /// Runs the tool in `directory`. The arguments have no spaces.
 pub fn ustack(directory: &Path, arguments: &str) -> (Option<i32>, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ustack"));
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = command
-        .args(arguments.split(' '))
-        .current_dir(directory)
-        .output()
-        .unwrap();
-    (
-        status.code(),
-        String::from_utf8(stdout).unwrap(),
-        String::from_utf8(stderr).unwrap(),
-    )
+    let mut command = Command::new(TOOL);
+    run(command.args(arguments.split(' ')), directory)
+}
+
+fn run(command: &mut Command, directory: &Path) -> (Option<i32>, String, String) {
+    let ran = command.current_dir(directory).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (ran.status.code(), text(ran.stdout), text(ran.stderr))
 }
 
 /// `program.c`, built and run, with the addresses that it really had.
@@ -61,7 +44,7 @@ pub struct Program {
     pub bounded: u64,
     pub distant: u64,
     pub mangled: u64,
-    mappings: Vec<Mapping>,
+    pub mappings: Vec<Mapping>,
     identity: Identity,
 }
 
@@ -143,7 +126,10 @@ impl Program {
 
 /// Event 0 samples a clock. The others are tracepoints, each with these 64-bit fields.
 pub fn session(mode: Mode, tracepoints: &[(&str, &[&str])]) -> Session {
-    let mut session = Session::new(mode);
+    with_events(Session::new(mode), tracepoints)
+}
+
+pub fn with_events(mut session: Session, tracepoints: &[(&str, &[&str])]) -> Session {
     let event = Event {
         name: "clock".into(),
         user_stacks: true,
@@ -255,13 +241,8 @@ pub fn assert_rows(session: &Session, keys: &[Key], expected: &[(&str, u64)]) {
     );
 }
 
-/// A xorshift generator with a fixed seed. It returns numbers below its argument.
+/// Returns numbers below its argument, the same in every run.
 pub fn seeded() -> impl FnMut(u64) -> u64 {
-    let mut state = 0x2545_f491_4f6c_dd1d_u64;
-    move |limit| {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        state % limit
-    }
+    let mut random = fastrand::Rng::with_seed(1);
+    move |limit| random.u64(..limit)
 }

@@ -2,10 +2,12 @@
 //! Beginnings and ends of waits are paired.
 
 use ustack::output::lock_table::{self, Order, Style};
-use ustack::perf::record::{Origin, Record};
+use ustack::perf::record::{Chain, Origin, Record};
 use ustack::{Key, Mode, Namer, Session, Snapshot};
 
-use crate::support::{assert_rows, deferred, deliver, feed, origin, session};
+use crate::support::{
+    assert_rows, bytes, deferred, deliver, feed, origin, sample_with_stack, session,
+};
 
 const SPINNING_MUTEX: u64 = 33;
 const MUTEX: u64 = 32;
@@ -154,4 +156,30 @@ fn off_cpu_counts_blocking_but_not_preemption() {
         &[Key::ThreadId, Key::Stack],
         &[("1;[cut];0x11", 50), ("3;[stack missing]", 90)],
     );
+}
+
+#[test]
+fn a_task_still_asleep_on_a_lock_counts_up_to_the_end() {
+    let mut session = locks();
+    for (tid, time, flags) in [(1, 10, SPINNING_MUTEX), (2, 10, 1), (3, 101, MUTEX)] {
+        let chain = Chain {
+            user: &bytes(&[0x11]),
+            ..Chain::default()
+        };
+        feed(&mut session, 1, origin(tid, time), chain, &[0xa, flags]);
+    }
+    session.finish(Some(100));
+    let keys = [Key::ThreadId, Key::UserStack];
+    assert_rows(&session, &keys, &[("1;[cut];0x11", 90)]);
+    assert_eq!(session.unfinished_waits, 2);
+}
+
+#[test]
+fn a_stack_taken_at_once_that_fills_its_record_is_too_deep() {
+    let mut session = session(Mode::Count, &[]);
+    session.events[0].defers = false;
+    sample_with_stack(&mut session, &[1, 2]);
+    sample_with_stack(&mut session, &[1, 2, 3]);
+    let expected = [("[cut: max_stack];0x3;0x2;0x1", 1), ("[cut];0x2;0x1", 1)];
+    assert_rows(&session, &[Key::UserStack], &expected);
 }
