@@ -2,13 +2,14 @@
 # Every target does its own set-up. Builds are cached outside the checkout: see docs/harness.md.
 
 OUT ?= out
+KERNEL ?= rust
 export KERNEL_SRC MIRROR
 # Taken as typed, so that the shell in the guest sees its dollars and quotes.
 export USTACK_COMMAND := $(value CMD)
 unexport CMD
 
 .NOTPARALLEL:
-.PHONY: all setup profile test lint bench fuzz torture matrix upstream-tests apply patches help
+.PHONY: all setup profile test lint bench fuzz torture matrix upstream-tests apply patches deb install-test help
 
 all: ## build the kernels, the tool and the tests
 	@qemu/kernel rust >/dev/null
@@ -18,9 +19,9 @@ all: ## build the kernels, the tool and the tests
 setup: ## make the build root only
 	@qemu/setup
 
-profile: ## profile CMD='...' (default: Debian's python3) and print its call paths
+profile: ## profile CMD='...' (default: Debian's python3) on KERNEL=rust or debian
 	@mkdir -p '$(OUT)'
-	@qemu/run --share '$(OUT)' -- /src/qemu/profile "$$USTACK_COMMAND" </dev/null
+	@qemu/run --kernel '$(KERNEL)' --share '$(OUT)' -- /src/qemu/profile "$$USTACK_COMMAND" </dev/null
 	@echo 'ustack: wrote $(OUT)/flamegraph.svg and $(OUT)/perf.data' >&2
 
 test: ## host tests and guest selftests
@@ -35,7 +36,7 @@ bench: ## benchmarks; SECTIONS='...' picks some
 fuzz: ## fuzz the parsers: a quick seeded run, or SECONDS=N or CPU_SECONDS=N each
 	@tests/fuzz/run $(if $(CPU_SECONDS),--cpu $(CPU_SECONDS),$(SECONDS))
 
-torture: ## stress the debug kernel; ARGS='--short', '--worst', '--seed S' or '--seconds N'
+torture: ## stress the debug kernel; ARGS='--short', '--worst', '--module', '--immediate', '--seed S' or '--seconds N'
 	@tests/torture/run $(ARGS)
 
 matrix: ## build with other configurations, and boot Linux 7.2
@@ -50,6 +51,12 @@ apply: ## add the unwinder to the Linux tree KERNEL_SRC=DIR
 
 patches: ## write the patch series to out/patches
 	@kernel/series '$(OUT)/patches'
+
+deb: ## write the Debian packages ustack and ustack-dkms to out/
+	@packaging/build '$(OUT)'
+
+install-test: ## install, use and remove those packages in a guest
+	@tests/install/run
 
 help: ## this list
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 16
