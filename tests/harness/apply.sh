@@ -7,7 +7,7 @@ skeleton() {
 	local pristine
 	pristine=$CACHE/$("$PROJECT/tests/upstream/pristine")
 	mkdir "$1"
-	cp -r "$pristine"/{Kconfig,Makefile,arch,fs,include,kernel,rust} "$1"
+	cp -r "$pristine"/{Kconfig,Makefile,arch,fs,include,kernel,mm,rust} "$1"
 }
 
 # Names, time stamps and contents.

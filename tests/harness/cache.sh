@@ -14,11 +14,11 @@ test_cache_names_the_root_by_its_packages() {
 	differ "$(root_name copy)" "${ROOT##*/}"
 }
 
-# image_name PROJECT: in an empty cache, where the copy stops when it is about to build.
+# image_name PROJECT: in an empty cache, where the copy builds nothing.
 image_name() {
 	mkdir -p cache
 	ln -sfn "$ROOT" "cache/${ROOT##*/}"
-	echo 'lock() { echo "$name"; exit; }; step() { exit 1; }' >>"$1/qemu/lib.sh"
+	echo 'refresh() { mkdir -p "$1"; }' >>"$1/qemu/lib.sh"
 	USTACK_CACHE=$PWD/cache USTACK_NO_BUILD='' "$1/qemu/kernel" rust | grep -xE 'rust-[0-9a-f]{16}'
 }
 

@@ -40,8 +40,8 @@ test_run_rejects_bad_options() {
 	done <<-'END'
 		--fast -- true|unknown option --fast
 		--cpus|--cpus needs a value
-		--cpus 0 -- true|--cpus takes a number from 1 to 8
-		--cpus two -- true|--cpus takes a number from 1 to 8
+		--cpus 0 -- true|--cpus takes a number from 1 to 128
+		--cpus two -- true|--cpus takes a number from 1 to 128
 		--icount --cpus 2 -- true|--icount runs on one CPU
 		--timeout 1.5 -- true|--timeout takes whole seconds
 		--share absent -- true|absent is not a directory

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-/* /dev/ustack_disk: a small RAM disk whose reads can be held up, as a dead swap device's are. */
+/* /dev/ustack_disk: a small RAM disk whose reads can be held up, or fail at one sector. */
 
 #include <linux/blkdev.h>
 #include <linux/module.h>
@@ -17,6 +17,13 @@ static struct bio_list held;
 static bool stall;
 static unsigned int held_reads;
 module_param(held_reads, uint, 0444);
+
+static bool failing;
+module_param(failing, bool, 0644);
+static unsigned long bad_sector;
+module_param(bad_sector, ulong, 0644);
+static unsigned int failed_reads;
+module_param(failed_reads, uint, 0444);
 
 static bool synchronous;
 module_param(synchronous, bool, 0444);
@@ -48,9 +55,21 @@ static bool hold(struct bio *bio)
 	return true;
 }
 
+static bool fails(struct bio *bio)
+{
+	guard(spinlock)(&held_lock);
+	if (!failing || op_is_write(bio_op(bio)) ||
+	    !in_range(bad_sector, bio->bi_iter.bi_sector, bio_sectors(bio)))
+		return false;
+	failed_reads++;
+	return true;
+}
+
 static void submit(struct bio *bio)
 {
-	if (!hold(bio))
+	if (fails(bio))
+		bio_io_error(bio);
+	else if (!hold(bio))
 		serve(bio);
 }
 
@@ -113,5 +132,5 @@ static void __exit disk_exit(void)
 
 module_init(disk_init);
 module_exit(disk_exit);
-MODULE_DESCRIPTION("A disk that stalls, for the unwinder's selftests");
+MODULE_DESCRIPTION("A disk that stalls or fails, for the unwinder's selftests");
 MODULE_LICENSE("GPL");

@@ -6,12 +6,16 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include "assembly.h"
 #include "plugin.h"
 
 #define PAGEMAP_SWAPPED (1ULL << 62)
+#define PAGEMAP_FRAME ((1ULL << 55) - 1)
+#define DISK "/sys/module/ustack_disk/parameters/"
+#define FAILING_WALKS 200
 #define ATTEMPTS 50
 #define PAUSE_MICROSECONDS 20000
 
@@ -33,14 +37,19 @@ static void page_out(void *start, size_t bytes, int attempt)
 	check(!madvise(start, bytes, MADV_PAGEOUT), "madvise");
 }
 
-static int is_swapped(void *page)
+static uint64_t word_in(const char *path, uint64_t index)
 {
-	int pagemap = open("/proc/self/pagemap", O_RDONLY);
-	uint64_t entry;
+	int file = open(path, O_RDONLY);
+	uint64_t word;
 
-	check(pread(pagemap, &entry, 8, (unsigned long)page / PAGE * 8) == 8, "pagemap");
-	close(pagemap);
-	return !!(entry & PAGEMAP_SWAPPED);
+	check(pread(file, &word, 8, index * 8) == 8, path);
+	close(file);
+	return word;
+}
+
+static uint64_t page_entry(void *page)
+{
+	return word_in("/proc/self/pagemap", (unsigned long)page / PAGE);
 }
 
 static int is_cached(char *start, size_t bytes)
@@ -66,7 +75,8 @@ static FRAME void swap_out(void *page)
 		page_out(page, PAGE, i);
 		usleep(PAUSE_MICROSECONDS);
 	}
-	check(is_swapped(page) && !is_cached(page, PAGE), "the stack page stays in memory");
+	check(page_entry(page) & PAGEMAP_SWAPPED && !is_cached(page, PAGE),
+	      "the page is in memory");
 	leaf();
 }
 
@@ -114,21 +124,91 @@ static FRAME void evicted_tables(const char *path)
 	plugin.call(evicting);
 }
 
+/* The code stays, as it is in use. @path is this program's. */
+static FRAME void evicted_own_tables(const char *path)
+{
+	struct dl_find_object self;
+
+	check(!_dl_find_object(leaf, &self), "_dl_find_object");
+	plugin_path = path;
+	plugin = (struct plugin){ .base = page_of(self.dlfo_eh_frame), .bytes = PAGE };
+	evicting();
+}
+
+static void tell_disk(const char *parameter, const char *digit)
+{
+	int file = open(parameter, O_WRONLY);
+
+	check(write(file, digit, 1) == 1 && !close(file), parameter);
+}
+
 static FRAME void stalling_disk(void)
 {
-	int stall = open("/sys/module/ustack_disk/parameters/stall", O_WRONLY);
-
 	evict_plugin();
-	check(write(stall, "1", 1) == 1, "stalling the disk");
+	tell_disk(DISK "stall", "1");
 	leaf();
 }
 
-/* The plugin must be on a tmpfs, and swap on /dev/ustack_disk. */
-static FRAME void stalled_swapped_tables(const char *path)
+/* The plugin must be on /dev/ustack_disk, or on a tmpfs that swaps to it. */
+static FRAME void tables_on_stalled_disk(const char *path)
 {
 	plugin_path = path;
 	plugin = load_plugin(path);
 	plugin.call(stalling_disk);
+}
+
+/* It cannot return, as the plugin's code is behind the stalled disk too. */
+static FRAME void exiting_during_read(void)
+{
+	stalling_disk();
+	for (char count = '0'; count == '0'; usleep(PAUSE_MICROSECONDS)) {
+		int file = open(DISK "held_reads", O_RDONLY);
+
+		check(read(file, &count, 1) == 1 && !close(file), "held_reads");
+	}
+	_exit(0);
+}
+
+static FRAME void exit_on_stalled_disk(const char *path)
+{
+	plugin_path = path;
+	plugin = load_plugin(path);
+	plugin.call(exiting_during_read);
+}
+
+/* Only a walk can bring the tables back, so the last walk is the one that did. */
+static FRAME void failing_disk(void)
+{
+	evict_plugin();
+	tell_disk(DISK "failing", "1");
+	for (int i = 0; i < FAILING_WALKS; i++)
+		leaf();
+	tell_disk(DISK "failing", "0");
+	while (!is_cached(plugin.tables, PAGE)) {
+		usleep(10 * PAUSE_MICROSECONDS);
+		leaf();
+	}
+}
+
+static FRAME void tables_on_failing_disk(const char *path)
+{
+	plugin_path = path;
+	plugin = load_plugin(path);
+	plugin.call(failing_disk);
+}
+
+/* Prints the flags of the tables' page, before and after a walk. */
+static FRAME void watched_tables(const char *path)
+{
+	uint64_t frame, before;
+
+	plugin = load_plugin(path);
+	/* MADV_POPULATE_READ would mark the page as used. */
+	keep((void *)(long)*plugin.tables);
+	frame = page_entry(plugin.tables) & PAGEMAP_FRAME;
+	before = word_in("/proc/kpageflags", frame);
+	plugin.call(leaf);
+	printf("%lx %lx", before, word_in("/proc/kpageflags", frame));
 }
 
 /* The test's FUSE server, mounted on ./fuse, acts on these names. */
@@ -278,7 +358,9 @@ int main(int argc, char **argv)
 		SCENARIO(stalled_stack), SCENARIO(unserved_frame_pointer),
 		SCENARIO(unserved_tables), SCENARIO(unmapped_stack), SCENARIO(short_of_memory),
 		SCENARIO(out_of_memory), SCENARIO(out_of_memory_for_tables),
-		SCENARIO(stalled_swapped_tables), {}
+		SCENARIO(evicted_own_tables), SCENARIO(tables_on_stalled_disk),
+		SCENARIO(tables_on_failing_disk), SCENARIO(watched_tables),
+		SCENARIO(exit_on_stalled_disk), {}
 	};
 
 	return run_scenarios(argv, list);

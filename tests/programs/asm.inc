@@ -30,5 +30,14 @@
 \name:
 .endm
 
+/* Changes nothing, but the code no longer shows where its frame is. */
+.macro hide_frame
+#ifdef __x86_64__
+	xor	$0, %rsp
+#else
+	xor	$0, %esp
+#endif
+.endm
+
 	.section .note.GNU-stack, "", @progbits
 	.text

@@ -15,4 +15,10 @@ void cfa_in_scratch_then_memory(void (*function)(void));
 void cfa_in_rbx(void (*function)(void));
 void mark_on_stack(void *stack_pointer);
 
+/* untabled.S */
+typedef void calling(void (*function)(void));
+void saves_and_loops(void);
+void hides_its_frame(void);
+calling jit_framed, jit_small, jit_large, jit_hidden;
+
 #endif /* ASSEMBLY_H */

@@ -31,6 +31,31 @@ static FRAME void repeat(const char *times)
 		middle();
 }
 
+/* Spins and sleeps in turn, for tracers that sample. */
+static FRAME void busy_leaf(void)
+{
+	for (int i = 0; i < 2000000; i++)
+		asm volatile("");
+	direct_syscall(SYS_poll, 0, 0, 1);
+}
+
+static FRAME void busy(const char *unused)
+{
+	for (;;)
+		busy_leaf();
+}
+
+/* These two hold the mmap lock for writing, and fork every VMA's too. */
+static FRAME void changes_mappings(const char *unused)
+{
+	long child = direct_syscall(SYS_fork, 0, 0, 0);
+
+	if (!child)
+		_exit(0);
+	direct_syscall(SYS_brk, (long)sbrk(0) + PAGE, 0, 0);
+	wait_for(child);
+}
+
 /* Lets a shell command delete or replace this program while it runs. */
 static FRAME void shell(const char *command)
 {
@@ -159,7 +184,8 @@ int main(int argc, char **argv)
 	static const struct scenario list[] = {
 		SCENARIO(plain), SCENARIO(repeat), SCENARIO(shell), SCENARIO(echo), SCENARIO(sort),
 		SCENARIO(thread), SCENARIO(through_libc), SCENARIO(cpu_time), SCENARIO(big_frame),
-		SCENARIO(realigned), SCENARIO(recurse), SCENARIO(context), {}
+		SCENARIO(realigned), SCENARIO(recurse), SCENARIO(context), SCENARIO(busy),
+		SCENARIO(changes_mappings), {}
 	};
 
 	return run_scenarios(argv, list);

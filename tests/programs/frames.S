@@ -9,6 +9,7 @@ begin with_frame_pointer
 	mov	%rsi, %rbp
 	call	*%rdi
 label with_frame_pointer_resumes
+	hide_frame
 	pop	%rbp
 #else
 	push	%ebp
@@ -16,6 +17,7 @@ label with_frame_pointer_resumes
 	sub	$8, %esp
 	call	*16(%esp)
 label with_frame_pointer_resumes
+	hide_frame
 	add	$8, %esp
 	pop	%ebp
 #endif

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Libraries that come, go and change. */
+#include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include "plugin.h"
 
@@ -59,6 +61,21 @@ static void shell(const char *command)
 	check(!system(command), command);
 }
 
+/*
+ * Writes the second file over the first and changes no mapping. A stale rule
+ * may then last for a second.
+ */
+static void rewrite(const char *paths)
+{
+	static char bytes[1 << 16], to[256];
+	const char *from = strchr(paths, ',') + 1;
+	ssize_t size = read(open(from, O_RDONLY), bytes, sizeof(bytes));
+
+	snprintf(to, sizeof(to), "%.*s", (int)(from - paths - 1), paths);
+	check(size > 0 && write(open(to, O_WRONLY), bytes, size) == size, paths);
+	usleep(1100 * 1000);
+}
+
 /* Changes this process's private copy of the tables into that of the other build. */
 static void edit_tables(const char *other_path)
 {
@@ -85,7 +102,8 @@ int main(int argc, char **argv)
 {
 	static const struct scenario list[] = {
 		SCENARIO(load), SCENARIO(unload), SCENARIO(add), SCENARIO(call), SCENARIO(shell),
-		SCENARIO(call_all), SCENARIO(edit_tables), SCENARIO(split), {}
+		SCENARIO(call_all), SCENARIO(edit_tables), SCENARIO(split),
+		SCENARIO(rewrite), {}
 	};
 
 	return run_scenarios(argv, list);

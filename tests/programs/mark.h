@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define MARK_SYSCALL 4242
+#define REHEARSAL_MS 40
 #define PAGE 4096UL
 
 /* A function that keeps its name and its own frame. */
@@ -46,8 +47,15 @@ static __always_inline long direct_syscall(long number, long first, long second,
 	return number;
 }
 
+/* For walks that may not wait: $USTACK_REHEARSALS, each of which lets the kernel fetch more. */
+static int rehearsals;
+
 static __always_inline void mark(void)
 {
+	for (int left = rehearsals; left; left--) {
+		direct_syscall(MARK_SYSCALL, 1, 0, 0);
+		direct_syscall(SYS_poll, 0, 0, REHEARSAL_MS);
+	}
 	direct_syscall(MARK_SYSCALL, 0, 0, 0);
 }
 
@@ -85,6 +93,7 @@ struct scenario {
 /* The list ends with an empty entry. Inlined, so that a scenario's caller is main(). */
 static __always_inline int run_scenarios(char **words, const struct scenario *list)
 {
+	rehearsals = atoi(getenv("USTACK_REHEARSALS") ?: "0");
 	while (*++words) {
 		const struct scenario *scenario = list;
 		char *argument = *words;

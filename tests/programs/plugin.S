@@ -9,13 +9,14 @@
 begin_cfi plugin_call
 	sub	$FRAME_BYTES, %rsp
 #ifdef IDLE_RULES
-	/* DW_CFA_def_cfa_offset, over and over. */
+	/* DW_CFA_def_cfa_offset, over and over. With DW_CFA_nop, no walk leaves a shortcut. */
 	.rept IDLE_RULES / 4
-	.cfi_escape 0x0e, 8, 0x0e, 8, 0x0e, 8, 0x0e, 8
+	.cfi_escape 0x0e, 8, 0x0e, 8, 0x0e, 8, 0, 0
 	.endr
 #endif
 	.cfi_def_cfa_offset FRAME_BYTES + 8
 	call	*%rdi
+	hide_frame
 	add	$FRAME_BYTES, %rsp
 	.cfi_def_cfa_offset 8
 	ret

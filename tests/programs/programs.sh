@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# The programs that tests/build makes. It runs this file, and each */programs.sh, in that file's
-# folder, and explains `program` and `c_program`.
+# The selftests' programs. qemu/programs, or build.sh in Linux, runs this list in its folder:
+#   program NAME COMMAND...    COMMAND writes the file that its word @OUT@ stands for
+#   c_program NAME ARGUMENT... the same with cc.sh
+# A leading ./ keeps checkpatch from seeing a repeated word.
 
 frame_pointers=(-fno-omit-frame-pointer -fno-shrink-wrap)
 
@@ -22,11 +24,10 @@ c_program calls-static-pie calls.c -static-pie
 c_program calls-no-header calls.c -Wl,--no-eh-frame-hdr
 c_program calls-both-tables calls.c -Wa,--gsframe,--no-warn
 compiler=clang c_program calls-clang calls.c
-program calls-sframe "$OUT/calls-both-tables" -- \
-	objcopy -R .eh_frame -R .eh_frame_hdr "$OUT/calls-both-tables" @OUT@
+program calls-sframe objcopy -R .eh_frame -R .eh_frame_hdr "$OUT/calls-both-tables" @OUT@
 
 for name in chain-v2 chain-v2-pcrel chain-v3; do
-	program "sframe-$name" "sframe/$name" -- install "sframe/$name" @OUT@
+	program "sframe-$name" install "sframe/$name" @OUT@
 done
 
 c_program pointers ./pointers.c frames.S
@@ -34,6 +35,9 @@ for bits in 64 32; do
 	c_program "pointers-bare-$bits" pointers.c frames.S "${frame_pointers[@]}" "-m$bits" \
 		-fno-asynchronous-unwind-tables
 done
+
+c_program untabled ./untabled.c untabled.S
+c_program untabled-fp untabled.c untabled.S "${frame_pointers[@]}"
 
 c_program signals ./signals.c handwritten.S
 c_program signals-32 signals.c -m32
@@ -50,8 +54,8 @@ c_program stepped-static stepped.c handwritten.S -static
 c_program stepped-32 stepped.c -Wl,-z,lazy -m32
 
 c_program libraries ./libraries.c
-c_program plugin-small.so plugin.S -shared -DFRAME_BYTES=24
-c_program plugin-large.so plugin.S -shared -DFRAME_BYTES=88
+c_program plugin-small.so plugin.S -shared -DFRAME_BYTES=24 -Wl,-e,plugin_call
+c_program plugin-large.so plugin.S -shared -DFRAME_BYTES=88 -Wl,-e,plugin_call
 c_program plugin-endless.so plugin.S -shared -DFRAME_BYTES=24 -DIDLE_RULES=1000000
 
 for name in absent life task_work probed; do
@@ -60,10 +64,20 @@ for name in absent life task_work probed; do
 done
 c_program absent-no-header absent.c frames.S handwritten.S -Wl,--no-eh-frame-hdr
 
-for name in pure mixed; do
-	program "go-$name" go/go.mod "go/$name"/* mark.h -- \
-		env GOCACHE="$STATE/go" go build -C go -buildvcs=false -o @OUT@ "./$name"
+for name in pure mixed work; do
+	program "go-$name" go build -C go -buildvcs=false -o @OUT@ "./$name"
 done
 
-program words real/words.rs -- rustc --edition 2021 -O -Cstrip=debuginfo real/words.rs -o @OUT@
-program workload real/workload -- install real/workload @OUT@
+c_program stacks_for_bpf ./stacks_for_bpf.c
+
+program words rustc --edition 2021 -O -Cstrip=debuginfo real/words.rs -o @OUT@
+program workload install real/workload @OUT@
+
+c_program library-twice.so library.c -shared -fPIC -DTWICE
+c_program library-fp.so library.c -shared -fPIC -fno-omit-frame-pointer
+c_program library-fp-endless.so library.c -shared -fPIC -fno-omit-frame-pointer -DENDLESS
+
+c_program crowd ./crowd.c
+for count in 4 50 20000; do
+	c_program "crowd-$count.so" crowd.S -shared "-DCOUNT=$count"
+done

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-//! What a deferred stack adds to a system call, through perf's ABI.
+//! What a stack adds to a system call, through perf's ABI.
 
 use ustack_ktap::{ensure_eq, Kernel, Outcome};
+use ustack_selftest::ladder::{least, Ladder, Output, FRAME_POINTER_EXTRA, TABLE_EXTRA};
 use ustack_selftest::sysctl::{self, Guard};
 
 use crate::figures::{emit, Figures};
-use crate::ladder::{least, Ladder, Output, FRAME_POINTER_EXTRA, TABLE_EXTRA};
 use crate::table::{Table, Target};
 
 /// Twelve frames for the `c` kernel. Tables find two more at the same depth, and pay for them.
@@ -18,7 +18,8 @@ struct Case {
     build: &'static str,
     methods: &'static str,
     extra_frames: usize,
-    frame_target: f64,
+    call_target: Target,
+    frame_target: Target,
 }
 
 /// The `c` kernel can do only the first, and all are compared with that.
@@ -28,21 +29,24 @@ const CASES: [Case; 3] = [
         build: "ladder-fp",
         methods: "fp",
         extra_frames: FRAME_POINTER_EXTRA,
-        frame_target: 0.5,
+        call_target: Target::Times(1.0),
+        frame_target: Target::Times(0.5),
     },
     Case {
         name: "frame pointers, all methods",
         build: "ladder-fp",
         methods: "sframe eh_frame fp",
         extra_frames: TABLE_EXTRA,
-        frame_target: 0.6,
+        call_target: Target::Times(1.0),
+        frame_target: Target::Times(0.6),
     },
     Case {
         name: "no frame pointers",
         build: "ladder",
         methods: "sframe eh_frame fp",
         extra_frames: TABLE_EXTRA,
-        frame_target: 0.6,
+        call_target: Target::Times(0.8),
+        frame_target: Target::AtMost(30.0),
     },
 ];
 
@@ -64,7 +68,13 @@ fn measure_case(case: &Case) -> Outcome {
     for rungs in [SHALLOW, DEEP] {
         ensure_eq!(ladder.frames(rungs)?, rungs + case.extra_frames, "{name}");
     }
-    for (output, what) in [(Output::Sample, ""), (Output::SampleAndStack, "written ")] {
+    let frames = ladder.frames_of(Output::Immediate, DEEP)?;
+    ensure_eq!(frames, DEEP + case.extra_frames, "{name}, at once");
+    for (output, what) in [
+        (Output::Sample, ""),
+        (Output::SampleAndStack, "written "),
+        (Output::Immediate, "immediate "),
+    ] {
         let _perf = ladder.perf(output)?;
         let shallow = ladder.cost(SHALLOW)?;
         emit(format_args!("{name}: {what}call"), shallow);
@@ -98,25 +108,17 @@ pub fn report(rust: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
     for case in &CASES {
         let (name, frames) = (case.name, SHALLOW + case.extra_frames);
         let rows = [
-            (
-                "call",
-                format!("traced, {frames} frames"),
-                Target::Times(1.0),
-            ),
-            (
-                "frame",
-                "each further frame".into(),
-                Target::Times(case.frame_target),
-            ),
+            ("call", format!("traced, {frames} frames"), case.call_target),
+            ("frame", "each further frame".into(), case.frame_target),
             (
                 "cold frame",
                 "a frame never seen before".into(),
-                Target::AtMost(4000.0),
+                Target::AtMost(1000.0),
             ),
             (
                 "first",
                 "a process's first traced call".into(),
-                Target::None,
+                Target::AtMost(20_000.0),
             ),
             ("written call", "traced, stack written".into(), Target::None),
             (
@@ -124,12 +126,33 @@ pub fn report(rust: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
                 "each further frame written".into(),
                 Target::None,
             ),
+            ("immediate call", "traced at once".into(), Target::None),
+            (
+                "immediate frame",
+                "each further frame at once".into(),
+                Target::Times(1.0),
+            ),
         ];
         for (figure, label, target) in rows {
             let ours = rust.get(format_args!("{name}: {figure}"))?;
             let theirs = c.get(format_args!("{}: {figure}", CASES[0].name))?;
             table.compare(format_args!("{name}: {label}"), ours, Some(theirs), target);
         }
+    }
+    Ok(vec![table])
+}
+
+/// What the perf patches alone give, on upstream's unwinder.
+pub fn report_fixes(patched: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
+    let mut table = Table::comparing("Instructions for a system call", "c-patched", "c");
+    for figure in ["call", "frame", "written call", "written frame"] {
+        let name = format!("{}: {figure}", CASES[0].name);
+        table.compare(
+            figure,
+            patched.get(&name)?,
+            Some(c.get(&name)?),
+            Target::None,
+        );
     }
     Ok(vec![table])
 }

@@ -2,12 +2,12 @@
 //! ftrace instances that share perf's walk, and their bytes against `userstacktrace`.
 
 use ustack_ktap::{ensure_eq, Context, Kernel, Outcome};
+use ustack_selftest::ladder::{Ladder, Output, CALLS, EVENT, ROUNDS, TABLE_EXTRA};
 use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::{Event, Instance};
 
 use crate::figures::{emit, Figures};
-use crate::ladder::{Ladder, Output, CALLS, EVENT, ROUNDS, TABLE_EXTRA};
-use crate::table::{number, Table};
+use crate::table::{number, Table, Target};
 
 const FRAMES: [usize; 2] = [8, 100];
 const TRACERS: [&str; 3] = [
@@ -107,7 +107,16 @@ pub fn report(rust: &Figures, _c: &Figures) -> Outcome<Vec<Table>> {
     };
     let ways = EVENT_COUNTS
         .map(|count| OPTIONS.map(|option| format!("{option} on {count} of the call's events")));
+    let mut targets = Table::comparing("One instance, for 8 frames", "rust", "");
+    for (label, figure, limit) in [
+        ("instructions", TRACERS[1], 5000.0),
+        ("bytes", &*ways[0][1], 250.0),
+    ] {
+        let figure = rust.get(format_args!("{figure}, {}", FRAMES[0]))?;
+        targets.compare(label, figure, None, Target::AtMost(limit));
+    }
     Ok(vec![
+        targets,
         table(
             "Instructions for a system call whose one walk is shared",
             TRACERS.map(String::from).into(),

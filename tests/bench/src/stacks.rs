@@ -2,14 +2,12 @@
 //! Whole stacks from real programs, beside the `c` kernel's ways of getting them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
-use ustack_ktap::{ensure, Kernel, Outcome};
-use ustack_selftest::perf::{Record, Recording};
+use ustack_ktap::{Kernel, Outcome};
+use ustack_selftest::perf::Record;
 use ustack_selftest::stack::{End, Frame, Place, Stack};
 use ustack_selftest::symbols::Elf;
-use ustack_selftest::workloads::{self, NAMES};
+use ustack_selftest::workloads::{self, COMPACT, NAMES, SAMPLE_BYTES};
 
 use crate::figures::{emit, Figures};
 use crate::table::{number, Table};
@@ -20,15 +18,12 @@ const HERTZ: u32 = 999;
 /// For enough samples to tell 99.9% from 99%, and their cost from the noise between runs.
 const DENSE_HERTZ: u32 = 10_000;
 
-const WHOLE_PERCENT: f64 = 99.0;
-const SAMPLE_BYTES: f64 = 400.0;
-/// The programs that [`SAMPLE_BYTES`] is for.
-const COMPACT: [&str; 4] = ["python3", "sqlite3", "git", "openssl"];
+pub const WHOLE_PERCENT: f64 = 99.0;
 
 fn modes(kernel: Kernel) -> &'static [&'static str] {
     match kernel {
-        Kernel::Rust => &["fp,defer"],
-        Kernel::C => &["fp,defer", "dwarf", "dwarf,65528"],
+        Kernel::Rust => &["fp", "fp,defer"],
+        Kernel::C => &["fp", "fp,defer", "dwarf", "dwarf,65528"],
     }
 }
 
@@ -41,36 +36,12 @@ fn dense_hertz(mode: &str) -> u32 {
 }
 
 /// Gives each program a few hundred million instructions.
-fn scale(name: &str) -> u32 {
+pub fn scale(name: &str) -> u32 {
     match name {
         "python3" => 3,
         "cc1" => 2,
         _ => 1,
     }
-}
-
-/// Counts without decoding, which takes far longer than recording.
-fn count_samples(recording: &Recording) -> Outcome<f64> {
-    const DATA_OFFSET: u64 = 40;
-    const LOST: u32 = 2;
-    const SAMPLE: u32 = 9;
-    let file = File::open(&recording.file)?;
-    let word_at = |offset| {
-        let mut word = [0; 8];
-        file.read_exact_at(&mut word, offset)
-            .map(|()| u64::from_ne_bytes(word))
-    };
-    let mut offset = word_at(DATA_OFFSET)?;
-    let (end, mut samples) = (offset + recording.data_bytes()?, 0);
-    while offset < end {
-        let header = word_at(offset)?;
-        let (kind, size) = (header as u32, header >> 48);
-        ensure!(kind != LOST && size != 0, "perf lost or damaged a record");
-        samples += u32::from(kind == SAMPLE);
-        offset += size;
-    }
-    ensure!(samples > 0, "perf took no sample");
-    Ok(samples.into())
 }
 
 /// In `dwarf` mode perf prints a caller as the byte before its return address.
@@ -83,7 +54,7 @@ fn is_whole(stack: &Stack) -> bool {
     workloads::is_whole(stack) || workloads::is_whole(&shifted)
 }
 
-fn whole_percent(stacks: &[Stack]) -> f64 {
+pub fn whole_percent(stacks: &[Stack]) -> f64 {
     let whole = stacks.iter().filter(|stack| is_whole(stack)).count();
     100.0 * whole as f64 / stacks.len() as f64
 }
@@ -110,7 +81,7 @@ pub fn measure() -> Outcome {
         let untraced = work.untraced()?;
         for (mode, fixed_cost) in modes.iter().zip(&fixed_costs) {
             let (recording, _) = work.record(&record(mode, HERTZ))?;
-            let (stacks, decoding) = work.decode(|| recording.stacks())?;
+            let (stacks, decoding) = work.spent_by_children(|| recording.stacks())?;
             let samples = stacks.len() as f64;
             let figure = |what, value| emit(format_args!("{name} {mode} {what}"), value);
             figure("samples", samples);
@@ -121,7 +92,7 @@ pub fn measure() -> Outcome {
 
             let (dense, spent) = work.record(&record(mode, dense_hertz(mode)))?;
             let cost = spent.by_workload - untraced + spent.by_perf - fixed_cost;
-            figure("recording", cost / count_samples(&dense)?);
+            figure("recording", cost / dense.count_samples()? as f64);
             std::fs::remove_file(&dense.file)?;
         }
         if Kernel::running() == Kernel::Rust {
@@ -132,15 +103,20 @@ pub fn measure() -> Outcome {
 }
 
 /// Samples densely, with the end of each walk, and says what the stacks that are not whole were.
-fn look_closely(name: &str, work: &Work) -> Outcome {
+pub fn look_closely(name: &str, work: &Work) -> Outcome {
     let period = (1_000_000_000 / DENSE_HERTZ).to_string();
     let record = Record::new(&[]).options(&["-e", EVENT, "-c", &period]);
     let stacks = work.record(&record)?.0.stacks()?;
     emit(format_args!("{name} dense samples"), stacks.len() as f64);
     emit(format_args!("{name} dense whole"), whole_percent(&stacks));
+    list_cut(name, &stacks);
+    Ok(())
+}
+
+pub fn list_cut(name: &str, stacks: &[Stack]) {
     let mut kinds = BTreeMap::<String, f64>::new();
     for stack in stacks.iter().filter(|stack| !is_whole(stack)) {
-        let end = stack.end.map_or("no stack", End::name);
+        let end = stack.end.map_or("not recorded", End::name);
         let [leaf, last] = [stack.frames.first(), stack.frames.last()].map(describe);
         *kinds
             .entry(format!("{name}\t{end}\t{leaf}\t{last}"))
@@ -149,7 +125,6 @@ fn look_closely(name: &str, work: &Work) -> Outcome {
     for (kind, samples) in kinds {
         emit(format_args!("cut {kind}"), samples);
     }
-    Ok(())
 }
 
 fn describe(frame: Option<&Frame>) -> String {
@@ -170,24 +145,30 @@ fn describe(frame: Option<&Frame>) -> String {
 }
 
 pub fn report(rust: &Figures, c: &Figures) -> Outcome<Vec<Table>> {
-    let title = format!("Stacks at {DENSE_HERTZ} Hz on the rust kernel");
+    let [dense, cut] = report_close_look(rust, "rust", WHOLE_PERCENT)?;
+    Ok(vec![compare_modes(rust, c)?, dense, cut])
+}
+
+pub fn report_close_look(figures: &Figures, kernel: &str, percent: f64) -> Outcome<[Table; 2]> {
+    let title = format!("Stacks at {DENSE_HERTZ} Hz on the {kernel} kernel");
     let mut dense = Table::new(&title, &["program", "samples", "whole", "target"]);
     for name in NAMES {
-        let whole = rust.get(format_args!("{name} dense whole"))?;
-        let samples = number(rust.get(format_args!("{name} dense samples"))?);
-        let verdict = dense.verdict(
-            format_args!("at least {WHOLE_PERCENT}%"),
-            whole >= WHOLE_PERCENT,
-        );
+        let whole = figures.get(format_args!("{name} dense whole"))?;
+        let samples = number(figures.get(format_args!("{name} dense samples"))?);
+        let verdict = dense.verdict(format_args!("at least {percent}%"), whole >= percent);
         dense.row([name.into(), samples, format!("{whole:.2}%"), verdict]);
     }
+    Ok([dense, report_cut(figures)])
+}
+
+pub fn report_cut(figures: &Figures) -> Table {
     let headings = ["program", "end", "first frame", "last frame", "samples"];
     let mut cut = Table::new("Of those, the stacks that are not whole", &headings);
-    for (kind, samples) in rust.under("cut ") {
+    for (kind, samples) in figures.under("cut ") {
         let cells = kind.splitn(4, '\t').map(String::from);
         cut.row(cells.chain([number(samples)]).collect::<Vec<_>>());
     }
-    Ok(vec![compare_modes(rust, c)?, dense, cut])
+    cut
 }
 
 fn compare_modes(rust: &Figures, c: &Figures) -> Outcome<Table> {
@@ -212,7 +193,7 @@ fn compare_modes(rust: &Figures, c: &Figures) -> Outcome<Table> {
                 let verdict = (kernel == Kernel::Rust && COMPACT.contains(&name)).then(|| {
                     table.verdict(
                         format_args!("under {SAMPLE_BYTES} bytes"),
-                        bytes < SAMPLE_BYTES,
+                        bytes < SAMPLE_BYTES as f64,
                     )
                 });
                 table.row([

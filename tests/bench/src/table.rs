@@ -10,6 +10,10 @@ pub enum Target {
     AtMost(f64),
     /// At most this many times the figure that it is compared with.
     Times(f64),
+    /// At most the figure that it is compared with, divided by this.
+    Faster(f64),
+    /// At most this much more than the figure that it is compared with.
+    MoreBy(f64),
 }
 
 pub struct Table {
@@ -54,6 +58,14 @@ impl Table {
             Target::Times(limit) => self.verdict(
                 format_args!("at most {limit}x"),
                 ratio.is_some_and(|ratio| ratio <= limit),
+            ),
+            Target::Faster(times) => self.verdict(
+                format_args!("at least {times}x as fast"),
+                ratio.is_some_and(|ratio| ratio * times <= 1.0),
+            ),
+            Target::MoreBy(limit) => self.verdict(
+                format_args!("at most {limit} more"),
+                theirs.is_some_and(|theirs| ours - theirs <= limit),
             ),
         };
         self.row([
@@ -119,6 +131,10 @@ mod tests {
         assert!(is_met(45.0, Some(90.0), Target::Times(0.5)));
         assert!(!is_met(45.1, Some(90.0), Target::Times(0.5)));
         assert!(!is_met(1.0, Some(0.0), Target::Times(0.5)));
+        assert!(is_met(1.0, Some(4.0), Target::Faster(4.0)));
+        assert!(!is_met(1.1, Some(4.0), Target::Faster(4.0)));
+        assert!(is_met(9.0, Some(4.0), Target::MoreBy(5.0)));
+        assert!(!is_met(9.1, Some(4.0), Target::MoreBy(5.0)));
         assert!(!is_met(4001.0, None, Target::AtMost(4000.0)));
         assert!(!is_met(f64::NAN, None, Target::AtMost(4000.0)));
     }

@@ -1,39 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 //! What a second tracer costs, with tracers of the C API that do nothing with their stack.
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome};
-use ustack_selftest::programs;
+use ustack_ktap::{ensure, ensure_eq, Outcome};
+use ustack_selftest::api::module::Module;
+use ustack_selftest::ladder::{Ladder, CALLS, ROUNDS};
 
 use crate::figures::{emit, Figures};
-use crate::ladder::{Ladder, CALLS, ROUNDS};
 use crate::table::{Table, Target};
 
 const RUNGS: [usize; 2] = [8, 100];
 
-fn module_output(name: &str) -> Outcome<usize> {
-    let path = format!("/sys/module/ustack_bench/parameters/{name}");
-    Ok(std::fs::read_to_string(&path)
-        .context(path)?
-        .trim()
-        .parse()?)
-}
-
 pub fn measure() -> Outcome {
     let mut ladder = Ladder::start("ladder-fp")?;
     for tracers in [1, 2] {
-        programs::shell(&format!(
-            "insmod $USTACK_MODULES/ustack_bench.ko tracers={tracers}"
-        ))?;
+        let module = Module::load("ustack_bench", &format!("tracers={tracers}"))?;
         for rungs in RUNGS {
-            let before = module_output("callbacks")?;
+            let before = module.parameter("callbacks")?;
             emit(format_args!("{tracers} at {rungs}"), ladder.cost(rungs)?);
             ensure_eq!(
-                module_output("callbacks")? - before,
-                tracers * CALLS * ROUNDS
+                module.parameter("callbacks")? - before,
+                (tracers * CALLS * ROUNDS) as u64
             );
-            ensure!(module_output("frames")? > rungs);
+            ensure!(module.parameter("frames")? > rungs as u64);
         }
-        programs::shell("rmmod ustack_bench")?;
+        module.unload()?;
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ pub fn fuzz(input: &[u8]) {
     let (arch, initial) = (arch_of(*choice), (choice & 2 != 0).then_some(0x7000));
     let len = bytes.len() as u16;
     // No expression needs more.
-    let units = 2 * u32::from(len) + 6;
+    let units = 125 * u32::from(len) + 800;
     let expression = Expression { offset: 0, len };
     let ours = probe::evaluate(&mut File::new(bytes), units, arch, expression, initial);
     assert_ne!(ours, Err(Error::Budget));

@@ -24,7 +24,7 @@ use ustack_core::arch::Arch;
 use ustack_core::table::build_id;
 
 /// The budget of one lookup: enough for most inputs, and not for all.
-const UNITS: u32 = 4000;
+const UNITS: u32 = 200_000;
 
 static TARGET: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("USTACK_FUZZ_TARGET").as_deref() {
@@ -58,7 +58,7 @@ fn elf(file: &[u8]) {
 
 /// Input: four 16-bit distances back from the section, to look up; then the section.
 fn sframe(input: &[u8]) {
-    const PT_GNU_SFRAME: u32 = 0x6474_e554;
+    const PT_GNU_SFRAME: u64 = 0x6474_e554;
     const REACH: u64 = 1 << 16;
     let Some((distances, section)) = input.split_first_chunk::<8>() else {
         return;

@@ -99,7 +99,7 @@ impl Task<'_> {
         // An index, which has its own budget, reads each entry of the file and perhaps its CIE.
         let index = cache.map_or(0, |_| self.file.len().min(INDEX_BUDGET as usize));
         let free = (3 * walk.hits + index) as u64;
-        assert!(self.cost.take() <= 100 * (u64::from(walk.spent) + free));
+        assert!(self.cost.take() <= 2 * u64::from(walk.spent) + 100 * free);
         // Only an interrupted address can be outside the code, and the walk ends there.
         let inner = &frames[..frames.len().saturating_sub(1)];
         assert!(inner.iter().all(|ip| self

@@ -75,7 +75,9 @@ impl Chain {
     pub fn check(&self, stack: &Stack) -> Outcome {
         self.check_frames(stack)?;
         ensure!(
-            Kernel::running() == Kernel::C || stack.end.is_some_and(|end| self.ends.contains(&end)),
+            Kernel::running() == Kernel::C
+                || crate::mode::is_immediate()
+                || stack.end.is_some_and(|end| self.ends.contains(&end)),
             "got [{}], expected it to end as {:?}",
             describe(stack),
             self.ends

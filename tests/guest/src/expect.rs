@@ -63,6 +63,14 @@ pub enum Tracer {
 }
 
 impl Tracer {
+    /// For a test that any tracer would do for: perf is slow to start.
+    pub fn quickest() -> Self {
+        match ustack_ktap::Kernel::is_module() || ustack_selftest::mode::is_immediate() {
+            true => Self::Perf,
+            false => Self::Ftrace,
+        }
+    }
+
     /// The stack of each event that the script causes.
     pub fn stacks(self, events: &[Event], script: &str) -> Outcome<Vec<Stack>> {
         if self == Self::Perf {

@@ -5,8 +5,12 @@
 //! for scratch files.
 
 pub mod api;
+pub mod cgroup;
 pub mod chain;
+pub mod crowd;
 pub mod fuse;
+pub mod ladder;
+pub mod mode;
 pub mod perf;
 pub mod programs;
 pub mod stack;

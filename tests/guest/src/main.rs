@@ -3,8 +3,11 @@
 
 mod expect;
 mod ftrace;
+mod immediate;
+mod in_tree;
 mod life;
 mod real;
+mod storage;
 mod walk;
 
 use std::process::ExitCode;
@@ -15,12 +18,20 @@ fn main() -> ExitCode {
     let suites = [
         api::tests(),
         walk::tests(),
+        storage::tests(),
         life::tests(),
         ftrace::tests(),
         real::tests(),
+        immediate::tests([
+            walk::tests(),
+            storage::tests(),
+            life::tests(),
+            real::tests(),
+        ]),
     ];
     let sysctls = [
         sysctl::METHODS,
+        sysctl::IMMEDIATE,
         sysctl::PERF_MAX_STACK,
         sysctl::PERF_CPU_PERCENT,
         sysctl::PERF_MAX_RATE,
@@ -28,7 +39,9 @@ fn main() -> ExitCode {
     .map(sysctl::Guard::keep);
     // Otherwise `perf record` spends most of its time reading kernel symbols, which no test needs.
     let _hidden = sysctl::Guard::set(sysctl::KERNEL_POINTERS, "2");
-    ustack_ktap::main_with_cleanup(suites.into_iter().flatten().collect(), || {
+    let tests = suites.into_iter().flatten();
+    let tests = tests.map(|test| test.skipped_if(in_tree::reason_to_skip));
+    ustack_ktap::main_with_cleanup(tests.collect(), || {
         sysctls.iter().flatten().for_each(sysctl::Guard::restore);
         tracefs::remove_leftovers();
     })

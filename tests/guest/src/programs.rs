@@ -25,7 +25,7 @@ pub fn directory() -> PathBuf {
 pub fn path(name: &str) -> Outcome<PathBuf> {
     let path = directory().join(name);
     path.canonicalize()
-        .context(format_args!("{} (run tests/build)", path.display()))
+        .context(format_args!("{} (run qemu/programs)", path.display()))
 }
 
 /// Copies a built program into the current directory, and returns the copy's full path.
@@ -43,6 +43,7 @@ pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command
         .env("PATH", search)
+        .env("USTACK_REHEARSALS", crate::mode::rehearsals().to_string())
         .env("USTACK_PROGRAMS", directory());
     command
 }

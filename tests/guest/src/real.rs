@@ -3,40 +3,54 @@
 
 use std::collections::BTreeMap;
 
-use ustack_ktap::{ensure, fail, Outcome, Test};
+use ustack_ktap::{ensure, Outcome, Test};
 use ustack_selftest::chain::describe;
 use ustack_selftest::perf::{Record, Recording};
 use ustack_selftest::stack::Stack;
-use ustack_selftest::{sysctl, workloads};
+use ustack_selftest::{mode, sysctl, workloads};
 
-const HERTZ: u32 = 999;
-const LEAST_SAMPLES: usize = 300;
-const MOST_BYTES_A_SAMPLE: u64 = 400;
-/// The others are deep by nature.
-const COMPACT: [&str; 4] = ["python3", "sqlite3", "git", "openssl"];
+/// The rate, and the fewest samples. A cold start must not be most of what is measured.
+fn sampling() -> (u32, usize) {
+    match mode::is_immediate() {
+        true => (299, 600),
+        false => (999, 300),
+    }
+}
 
 pub fn tests() -> Vec<Test> {
     let test = |name: &'static str| {
         let test = Test::new(format!("real.{name}"), move || check(name)).limit_seconds(300);
         match name {
-            "sqlite3" => test.fails_on_c(),
+            "sqlite3" => test.fails_on_c("under 99% are whole"),
             _ => test.rust_only(),
         }
     };
-    workloads::NAMES.into_iter().map(test).collect()
+    workloads::NAMES
+        .into_iter()
+        .chain(["build", "python3-perf"])
+        .map(test)
+        .collect()
 }
 
 /// The shortest run is enough under emulation, but not on a real processor.
 fn record_enough(name: &str) -> Outcome<(Recording, Vec<Stack>)> {
-    for scale in [1, 8, 64] {
+    let (hertz, least) = sampling();
+    let mut scale = 1;
+    loop {
         let command = workloads::prepare(name, scale)?;
-        let recording = Record::sampling("cpu-clock:u", HERTZ).run(&command)?;
-        let stacks = recording.stacks()?;
-        if stacks.len() >= LEAST_SAMPLES {
+        // Immediate walks cannot wait for the tables, so they are shown from a cold page cache.
+        if mode::is_immediate() {
+            sysctl::write("vm.drop_caches", "1")?;
+        }
+        let recording = Record::sampling("cpu-clock:u", hertz).run(&command)?;
+        let samples = recording.count_samples()? as usize;
+        if samples >= least {
+            let stacks = recording.stacks()?;
             return Ok((recording, stacks));
         }
+        ensure!(scale < 200, "under {least} samples even in the longest run");
+        scale = (scale as usize * least * 3 / 2).div_ceil(samples) as u32;
     }
-    fail!("under {LEAST_SAMPLES} samples even in the longest run");
 }
 
 fn check(name: &str) -> Outcome {
@@ -65,7 +79,7 @@ fn check(name: &str) -> Outcome {
     );
     ensure!(whole * 100 >= stacks.len() * 99, "under 99% are whole");
     ensure!(
-        bytes < MOST_BYTES_A_SAMPLE || !COMPACT.contains(&name),
+        bytes < workloads::SAMPLE_BYTES || !workloads::COMPACT.contains(&name),
         "the samples are too large"
     );
     Ok(())

@@ -8,53 +8,43 @@ use ustack_ktap::{Context, Outcome};
 /// The most frames that one walk gives.
 pub const MAX_FRAMES: usize = 510;
 
-/// Why a stack ends where it does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Outermost,
-    TooDeep,
-    NoRule,
-    BadTable,
-    Unreadable,
-    Budget,
-    /// ftrace only: the entry could not hold all frames.
-    Cut,
-    /// ftrace only: there is no stack.
-    Unavailable,
+macro_rules! ends {
+    ($($end:ident $name:literal,)*) => {
+        /// Why a stack ends where it does.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum End { $($end),* }
+        const ENDS: &[(End, &str)] = &[$((End::$end, $name)),*];
+    };
+}
+
+// The names and numbers are ABI, so the tests spell them out instead of asking the core.
+ends! {
+    Outermost "outermost",
+    TooDeep "too_deep",
+    NoRule "no_rule",
+    BadTable "bad_table",
+    Unreadable "unreadable",
+    Budget "budget",
+    // Only in ftrace: the entry could not hold all frames, or there is no stack.
+    Cut "cut",
+    Unavailable "unavailable",
 }
 
 impl End {
     /// The reasons that a walk can have, in the order of the tracepoint's numbers.
-    pub const OF_WALKS: [Self; 6] = [
-        Self::Outermost,
-        Self::TooDeep,
-        Self::NoRule,
-        Self::BadTable,
-        Self::Unreadable,
-        Self::Budget,
-    ];
+    pub fn of_walks() -> Vec<Self> {
+        ENDS[..Self::Cut as usize].iter().map(|it| it.0).collect()
+    }
 
     /// The kernel's word for it.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Outermost => "outermost",
-            Self::TooDeep => "too_deep",
-            Self::NoRule => "no_rule",
-            Self::BadTable => "bad_table",
-            Self::Unreadable => "unreadable",
-            Self::Budget => "budget",
-            Self::Cut => "cut",
-            Self::Unavailable => "unavailable",
-        }
+        ENDS[self as usize].1
     }
 
     /// The reverse of [`End::name`].
     pub fn parse(word: &str) -> Outcome<Self> {
-        let mut all = Self::OF_WALKS
-            .into_iter()
-            .chain([Self::Cut, Self::Unavailable]);
-        all.find(|end| end.name() == word)
-            .context(format_args!("end reason {word:?}"))
+        let found = ENDS.iter().find(|(_, name)| *name == word);
+        Ok(found.context(format_args!("end reason {word:?}"))?.0)
     }
 }
 

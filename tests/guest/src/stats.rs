@@ -1,35 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
-//! The unwinder's counters.
+//! The unwinder's counters, and other files of `name value` lines.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use ustack_ktap::{Context, Outcome};
 
 use crate::stack::End;
 
-const PATH: &str = "/sys/kernel/debug/unwind_user/stats";
-
 /// The counters at one moment, or their growth between two.
 #[derive(Clone, Debug)]
-pub struct Stats(BTreeMap<String, u64>);
+pub struct Stats {
+    path: PathBuf,
+    pub counters: BTreeMap<String, u64>,
+}
 
 impl Stats {
-    /// Reads the counters.
+    /// Reads the unwinder's counters.
     pub fn read() -> Outcome<Self> {
-        let text = std::fs::read_to_string(PATH).context(PATH)?;
+        Self::of("/sys/kernel/debug/unwind_user/stats".into())
+    }
+
+    /// Reads those of any file.
+    pub fn of(path: PathBuf) -> Outcome<Self> {
+        let text = std::fs::read_to_string(&path).context(path.display())?;
         let counter = |line: &str| {
-            let (name, value) = line
-                .split_once(' ')
-                .context(format_args!("value in {line:?}"))?;
+            let (name, value) = line.split_once(' ').context(line)?;
             Ok((name.to_owned(), value.parse().context(line)?))
         };
-        text.lines().map(counter).collect::<Outcome<_>>().map(Self)
+        let counters = text.lines().map(counter).collect::<Outcome<_>>()?;
+        Ok(Self { path, counters })
     }
 
     /// How much each counter has grown since `self` was read.
     pub fn growth(&self) -> Outcome<Self> {
-        let mut now = Self::read()?;
-        for (name, value) in &mut now.0 {
+        let mut now = Self::of(self.path.clone())?;
+        for (name, value) in &mut now.counters {
             *value = value
                 .checked_sub(self.get(name)?)
                 .context(format_args!("growth of {name}"))?;
@@ -39,10 +45,13 @@ impl Stats {
 
     /// One counter. An unknown name is an error, not zero.
     pub fn get(&self, name: &str) -> Outcome<u64> {
-        self.0
-            .get(name)
-            .copied()
-            .context(format_args!("{name} in {PATH}"))
+        let value = self.counters.get(name).copied();
+        value.context(format_args!("{name} in {}", self.path.display()))
+    }
+
+    /// The sum of several.
+    pub fn sum(&self, names: &[&str]) -> Outcome<u64> {
+        names.iter().map(|name| self.get(name)).sum()
     }
 
     /// The walks that ended for this reason.

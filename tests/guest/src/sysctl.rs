@@ -5,8 +5,12 @@ use std::path::PathBuf;
 
 use ustack_ktap::{Context, Outcome};
 
+use crate::{mode, stack::MAX_FRAMES};
+
 /// The ways the walker may step from a frame to its caller.
 pub const METHODS: &str = "kernel.unwind_user_methods";
+/// Whether walks that may not wait use tables too.
+pub const IMMEDIATE: &str = "kernel.unwind_user_immediate";
 /// perf's limit on frames, 127 by default.
 pub const PERF_MAX_STACK: &str = "kernel.perf_event_max_stack";
 /// Zero stops perf from lowering the sample rate, as it soon does under emulation.
@@ -75,7 +79,13 @@ impl Drop for Guard {
 
 /// Lets perf report stacks as deep as the unwinder's.
 pub fn allow_deep_stacks() -> Outcome<Guard> {
-    Guard::set(PERF_MAX_STACK, "1024")
+    // An immediate stack is as deep as perf asks for.
+    let depth = if mode::is_immediate() {
+        MAX_FRAMES
+    } else {
+        1024
+    };
+    Guard::set(PERF_MAX_STACK, &depth.to_string())
 }
 
 /// Lets perf keep any sample rate up to 100 kHz.

@@ -12,6 +12,17 @@ use crate::symbols::Elf;
 
 /// The workloads. `tests/programs/real/workload` defines them.
 pub const NAMES: [&str; 6] = ["python3", "sqlite3", "git", "openssl", "cc1", "rust"];
+/// Those whose samples must be smaller than [`SAMPLE_BYTES`]. The others are deep by nature.
+pub const COMPACT: [&str; 4] = ["python3", "sqlite3", "git", "openssl"];
+pub const SAMPLE_BYTES: u64 = 400;
+
+/// Where Go starts a goroutine, a thread, the program, and the scheduler once a goroutine has left.
+const GO_ROOTS: [&str; 4] = [
+    "runtime.goexit",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.mcall",
+];
 
 /// Writes a workload's input into the current directory, and returns the command to measure.
 /// The work grows with `scale`; 1 takes a few seconds under emulation.
@@ -29,9 +40,12 @@ pub fn is_whole(stack: &Stack) -> bool {
     let Some(Place::File { path, offset }) = stack.frames.last().map(|frame| &frame.place) else {
         return false;
     };
-    let entry = Elf::behind(path).and_then(|elf| elf.entry);
+    let elf = Elf::behind(path);
+    let entry = elf.as_ref().and_then(|elf| elf.entry);
+    let is_go_root = |name: &str| GO_ROOTS.contains(&name.trim_end_matches(".abi0"));
     entry.is_some_and(|entry| (entry..entry + START_BYTES).contains(offset))
         || is_thread_start(path, *offset)
+        || elf.is_some_and(|elf| elf.names_at(*offset).any(is_go_root))
 }
 
 /// libc's `clone3` has no symbol, but what follows its call of the thread is unmistakable.

@@ -11,7 +11,7 @@ pub(crate) const KERNEL_VARIABLE: &str = "USTACK_KTAP_KERNEL";
 /// The implementation of the deferred unwinder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
-    /// `CONFIG_UNWIND_USER_RUST=y`.
+    /// `CONFIG_UNWIND_USER_RUST=y`, or `ustack.ko`.
     Rust,
     /// Upstream's.
     C,
@@ -30,6 +30,11 @@ impl Kernel {
         })
     }
 
+    /// Whether the walk is that of `ustack.ko`, under upstream's deferral.
+    pub fn is_module() -> bool {
+        Path::new("/sys/module/ustack/initstate").exists()
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Rust => "rust",
@@ -43,6 +48,9 @@ impl Kernel {
 fn has_rust_unwinder() -> bool {
     if let Ok(name) = std::env::var(KERNEL_VARIABLE) {
         return name == Kernel::Rust.name();
+    }
+    if Kernel::is_module() {
+        return true;
     }
     match Command::new("gzip")
         .args(["-dc", "/proc/config.gz"])

@@ -35,7 +35,7 @@ const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum OnC {
     Passes,
-    Fails,
+    Fails(&'static str),
     NotRun,
 }
 
@@ -58,11 +58,12 @@ impl Test {
         }
     }
 
-    /// On the `c` kernel the test must end in [`Failure::Wrong`]. A broken set-up, a panic or a
-    /// time-out does not count: it would show nothing about that kernel.
+    /// On the `c` kernel the test must end in a [`Failure::Wrong`] whose last line has `reason`, in
+    /// which `0x?` is any hexadecimal number and `...` any text. No other failure would show
+    /// anything of that kernel.
     #[must_use]
-    pub fn fails_on_c(mut self) -> Self {
-        self.on_c = OnC::Fails;
+    pub fn fails_on_c(mut self, reason: &'static str) -> Self {
+        self.on_c = OnC::Fails(reason);
         self
     }
 
@@ -71,6 +72,31 @@ impl Test {
     pub fn rust_only(mut self) -> Self {
         self.on_c = OnC::NotRun;
         self
+    }
+
+    /// Skips the test if `why` gives a reason for its name.
+    #[must_use]
+    pub fn skipped_if(mut self, why: impl Fn(&str) -> Option<&'static str>) -> Self {
+        if let Some(reason) = why(&self.name) {
+            self.body = Box::new(move || Err(Failure::Skipped(reason.into())));
+        }
+        self
+    }
+
+    /// The same test under `prefix`, with `prepare` run first.
+    #[must_use]
+    pub fn variant(self, prefix: &str, prepare: impl Fn() -> Outcome + 'static) -> Self {
+        let Self { name, body, .. } = self;
+        Self {
+            name: format!("{prefix}.{name}"),
+            body: Box::new(move || prepare().and_then(|()| body())),
+            ..self
+        }
+    }
+
+    /// `suite.test`
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Replaces the default time limit of two minutes.

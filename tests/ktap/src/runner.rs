@@ -75,7 +75,7 @@ fn dispatch(tests: &[Test], arguments: &[String], cleanup: &dyn Fn()) -> Result<
     for test in chosen {
         match test.on_c {
             OnC::Passes => println!("{}", test.name),
-            OnC::Fails => println!("{} # fails on c", test.name),
+            OnC::Fails(reason) => println!("{} # fails on c: {reason}", test.name),
             OnC::NotRun => println!("{} # rust only", test.name),
         }
     }
@@ -114,7 +114,7 @@ fn select<'a>(tests: &'a [Test], options: &Options) -> Result<Vec<&'a Test>, Str
         .iter()
         .filter(|test| options.names.is_empty() || options.names.iter().any(|n| names(n, test)))
         .filter(|test| !options.compared || test.on_c != OnC::NotRun)
-        .filter(|test| !options.differences || test.on_c == OnC::Fails)
+        .filter(|test| !options.differences || matches!(test.on_c, OnC::Fails(_)))
         .collect();
     if chosen.is_empty() {
         return Err("these options leave no test to run; see --list".into());
@@ -141,7 +141,12 @@ fn run(tests: &[&Test], options: &Options, cleanup: &dyn Fn()) -> ExitCode {
             if matches!(outcome, Err(Failure::Broken(_))) {
                 cleanup();
             }
-            judge(outcome, kernel == Kernel::C && test.on_c != OnC::Passes)
+            let must_fail = match test.on_c {
+                OnC::Fails(reason) => Some(reason),
+                OnC::NotRun => Some(""),
+                OnC::Passes => None,
+            };
+            judge(outcome, must_fail.filter(|_| kernel == Kernel::C))
         };
         if options.times {
             println!("# {name} took {:.1} s", start.elapsed().as_secs_f32());
@@ -159,12 +164,27 @@ fn run(tests: &[&Test], options: &Options, cleanup: &dyn Fn()) -> ExitCode {
     ExitCode::from(u8::from(fail > 0))
 }
 
-fn judge(outcome: Outcome, must_fail: bool) -> Verdict {
+/// See [`Test::fails_on_c`].
+fn has_reason(text: &str, reason: &str) -> bool {
+    let mut parts = text.split("0x");
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        text += "0x?";
+        text += part.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+    }
+    let find = |from: usize, part: &str| Some(from + text[from..].find(part)? + part.len());
+    reason.split("...").try_fold(0, find).is_some()
+}
+
+fn judge(outcome: Outcome, must_fail: Option<&str>) -> Verdict {
     match (outcome, must_fail) {
-        (Ok(()), false) => Verdict::Pass,
-        (Ok(()), true) => Verdict::Fail("passed, but must fail on the c kernel".into()),
-        (Err(Failure::Wrong(_)), true) => Verdict::ExpectedFailure,
-        (Err(Failure::Wrong(_)), false) => Verdict::Fail("a check failed".into()),
+        (Ok(()), None) => Verdict::Pass,
+        (Ok(()), Some(_)) => Verdict::Fail("passed, but must fail on the c kernel".into()),
+        (Err(Failure::Wrong(text)), Some(reason)) => match has_reason(&text, reason) {
+            true => Verdict::ExpectedFailure,
+            false => Verdict::Fail(format!("failed, but not with: {reason}")),
+        },
+        (Err(Failure::Wrong(_)), None) => Verdict::Fail("a check failed".into()),
         (Err(Failure::Broken(reason)), _) => Verdict::Fail(reason),
         (Err(Failure::Skipped(reason)), _) => Verdict::Skip(reason),
     }

@@ -15,15 +15,16 @@ fn samples() -> Vec<Test> {
         }),
         Test::new("skips", || skip!("no such device")),
         Test::new("only_rust", || fail!("no tables")).rust_only(),
-        Test::new("differs", || fail!("as upstream")).fails_on_c(),
-        Test::new("bad.passes", || Ok(())).fails_on_c(),
-        Test::new("bad.broken", || Ok(std::fs::remove_file("absent")?)).fails_on_c(),
-        Test::new("bad.panics", || panic!("oh")).fails_on_c(),
+        Test::new("differs", || fail!("got [0x7f3a]")).fails_on_c("got...[0x?]"),
+        Test::new("bad.passes", || Ok(())).fails_on_c(""),
+        Test::new("bad.broken", || Ok(std::fs::remove_file("absent")?)).fails_on_c(""),
+        Test::new("bad.panics", || panic!("oh")).fails_on_c(""),
         Test::new("bad.hangs", || loop {
             std::thread::park();
         })
-        .fails_on_c()
+        .fails_on_c("")
         .limit_seconds(1),
+        Test::new("bad.reason", || fail!("got [0x7f3a main]")).fails_on_c("got...[0x?]"),
     ]
 }
 
@@ -73,10 +74,16 @@ fn main() -> ExitCode {
             1,
             &[
                 "not ok 4 bad.hangs # TIMEOUT after 1 s",
-                "# Totals: pass:0 fail:4 xfail:0 skip:0",
+                "not ok 5 bad.reason # failed, but not with: got...[0x?]",
+                "# Totals: pass:0 fail:5 xfail:0 skip:0",
             ],
         ),
-        ("c", "--list", 0, &["good", "differs # fails on c"]),
+        (
+            "c",
+            "--list",
+            0,
+            &["good", "differs # fails on c: got...[0x?]"],
+        ),
         (
             "c",
             "typo",

@@ -173,6 +173,7 @@ static const struct verb {
 	{ "fail", do_fail },
 	{ "memory", do_memory },
 	{ "measure", measure_walk },
+	{ "immediate", measure_immediate_walk },
 	{ "clear", do_clear },
 };
 

@@ -40,5 +40,6 @@ int request_with_nmi_inside(struct tracer *outer, struct tracer *inner, long ins
 
 /* measure.c */
 int measure_walk(struct tracer *unused, long also_unused);
+int measure_immediate_walk(struct tracer *unused, long also_unused);
 
 #endif /* USTACK_SCRIPT_H */

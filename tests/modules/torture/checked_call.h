@@ -16,7 +16,12 @@
 #define CHECKED_NEXT_CALL_TOO	2
 /* Once an allocation has failed, all do until the answer. */
 #define CHECKED_KEEP_FAILING	4
+/* Also make held calls: see below. */
+#define CHECKED_HELD		8
 /* The bits from here up are n: fail the nth allocation between the request and its answer. */
 #define CHECKED_FAIL_SHIFT	8
+
+/* held_call(callers, count): those are the task's callers until it passes a count of 0. */
+#define HELD_CALL		4244
 
 #endif /* USTACK_CHECKED_CALL_H */

@@ -2,7 +2,7 @@
 /*
  * Preloaded, this makes the kernel look like one that does not defer. With NO_DEFER=reject it
  * refuses the attribute bits, as Linux did before it knew them. Otherwise it ignores them, as
- * Linux does without CONFIG_UNWIND_USER.
+ * Linux does without CONFIG_UNWIND_USER. With NO_DEFER=deny it permits no event at all.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -23,6 +23,10 @@ long syscall(long number, long a, long b, long c, long d, long e, long f)
 	if (number == SYS_perf_event_open) {
 		__u64 *flags = (__u64 *)a + FLAGS_WORD;
 
+		if (mode && !strcmp(mode, "deny")) {
+			errno = EACCES;
+			return -1;
+		}
 		if ((*flags & DEFER_BITS) && mode && !strcmp(mode, "reject")) {
 			errno = EINVAL;
 			return -1;

@@ -178,6 +178,89 @@ FRAME static void hang(const char *unused)
 	pause();
 }
 
+static char *fresh_pages(int count)
+{
+	char *pages = mmap(NULL, count * 4096L, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	madvise(pages, count * 4096L, MADV_NOHUGEPAGE);
+	return pages;
+}
+
+/* Many page faults in a short time. */
+FRAME static void burst(const char *count)
+{
+	char *page = fresh_pages(atoi(count));
+
+	for (int i = atoi(count); i > 0; i--, page += 4096)
+		*page = 1;
+}
+
+/* Few page faults over a long time. */
+FRAME static void trickle(const char *count)
+{
+	char *page = fresh_pages(atoi(count));
+
+	for (int i = atoi(count); i > 0; i--, page += 4096) {
+		*page = 1;
+		usleep(2000);
+	}
+}
+
+static void *idle(void *unused)
+{
+	pause();
+	return NULL;
+}
+
+static void idlers(const char *count)
+{
+	pthread_t thread;
+
+	for (int i = atoi(count); i > 0; i--)
+		pthread_create(&thread, NULL, idle, NULL);
+}
+
+FRAME static void *read_terminal(void *terminal)
+{
+	char byte;
+
+	return (void *)read((long)terminal, &byte, 1);
+}
+
+/* One reader waits for input and holds the terminal's mutex, so the other never gets that. */
+static void queue(const char *unused)
+{
+	long terminal = posix_openpt(O_RDWR);
+	pthread_t thread;
+
+	for (int i = 0; i < 2; i++)
+		pthread_create(&thread, NULL, read_terminal, (void *)terminal);
+}
+
+static pthread_mutex_t shared_lock = PTHREAD_MUTEX_INITIALIZER;
+
+FRAME static void *want_lock(void *unused)
+{
+	pthread_mutex_lock(&shared_lock);
+	pthread_mutex_unlock(&shared_lock);
+	usleep(100000);
+	return NULL;
+}
+
+FRAME static void hold_lock(const char *ms)
+{
+	pthread_t thread;
+
+	pthread_mutex_lock(&shared_lock);
+	pthread_create(&thread, NULL, want_lock, NULL);
+	/* glibc's mark of a waiter. */
+	while (__atomic_load_n(&shared_lock.__data.__lock, __ATOMIC_RELAXED) != 2)
+		usleep(1000);
+	nap(ms);
+	pthread_mutex_unlock(&shared_lock);
+	pthread_join(thread, NULL);
+}
+
 static const struct {
 	const char *name;
 	void (*run)(const char *argument);
@@ -186,7 +269,8 @@ static const struct {
 	{ "interrupt", interrupt }, { "noreturn", never_return }, { "plugin", plugin },
 	{ "jit", jit }, { "publish", publish }, { "contend", contend }, { "name", name },
 	{ "cgroup", join_cgroup }, { "say", say }, { "await", await }, { "hang", hang },
-	{ NULL, NULL },
+	{ "burst", burst }, { "trickle", trickle }, { "idlers", idlers }, { "queue", queue },
+	{ "hold", hold_lock }, { NULL, NULL },
 };
 
 /* An argument is STEP or STEP=VALUE. `exec` runs the rest as a command. */

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("lock.agrees_with_perf", agrees_with_perf),
         Test::new("lock.user_stacks", user_stacks).rust_only(),
+        Test::new("lock.futexes", futexes).rust_only(),
         Test::new("lock.cgroup_filter", cgroup_filter),
         Test::new("lock.cgroups_v2", || cgroups(CGROUP_V2)).limit_seconds(300),
         Test::new("lock.cgroups_v1", || {
@@ -108,6 +109,31 @@ fn user_stacks() -> Outcome {
         counts.len() == 2 && counts.is_sorted_by(|a, b| a >= b),
         "{}",
         ran.out
+    );
+    Ok(())
+}
+
+fn futexes() -> Outcome {
+    let ran = run("ustack lock -l -g -x , -o - -o lock.data -N -- work hold=300")?;
+    let row = ran
+        .out
+        .lines()
+        .find(|row| row.contains(",shared_lock,"))
+        .context(&ran.out)?;
+    let cells: Vec<_> = row.split(',').collect();
+    ensure!(
+        cells[0] == "1" && cells[1].parse::<u64>()? >= 200_000_000,
+        "{row}"
+    );
+    ensure!(
+        cells[6].contains(";want_lock;") && cells[7].contains(";main;hold_lock;"),
+        "{row}"
+    );
+    ensure!(ran.err.contains("-Y futex shows them"), "{}", ran.err);
+    let kinds = run("ustack lock -i lock.data -Y futex -x ,")?.out;
+    ensure!(
+        kinds.contains(",futex:mutex,want_lock+") && kinds.contains(",futex:join,hold_lock+"),
+        "{kinds}"
     );
     Ok(())
 }

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 //! Runs the installed `ustack` against the booted kernel, as a user would.
 
+mod doctor;
+mod dump;
 mod folded;
 mod lock;
+mod machines;
 mod names;
 mod record;
 mod report;
@@ -12,7 +15,10 @@ mod trace;
 
 fn main() -> std::process::ExitCode {
     let suites = [
+        doctor::tests(),
         record::tests(),
+        machines::tests(),
+        dump::tests(),
         top::tests(),
         names::tests(),
         report::tests(),

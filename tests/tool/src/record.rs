@@ -6,7 +6,9 @@ use std::fs;
 use ustack_ktap::{ensure, ensure_eq, fail, Outcome, Test};
 
 use crate::folded::{start_of, Folded};
-use crate::shell::{refused, run, start, AS_NOBODY, CGROUP_V2};
+use crate::shell::{
+    refused, run, start, with_sysctl, without_immediate_walks, AS_NOBODY, CGROUP_V2,
+};
 
 pub const RECORD: &str = "ustack record -F 299 --format folded";
 
@@ -14,14 +16,18 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("record.command", command).rust_only(),
         Test::new("record.frame_pointers", frame_pointers),
-        Test::new(
-            "record.kernel_that_does_not_defer",
-            kernel_that_does_not_defer,
-        ),
+        Test::new("record.kernel_that_does_not_defer", || {
+            without_immediate_walks(kernel_that_does_not_defer)
+        }),
         Test::new("record.running_process", running_process),
         Test::new("record.everything", everything),
         Test::new("record.cgroup_filter", cgroup_filter),
-        Test::new("record.off_cpu", off_cpu),
+        Test::new("record.off_cpu", || without_immediate_walks(off_cpu)),
+        Test::new("record.still_blocked", still_blocked).rust_only(),
+        Test::new("record.wall", wall),
+        Test::new("record.perf_data", perf_data),
+        Test::new("record.threads_cpus_and_names", threads_cpus_and_names),
+        Test::new("record.default_views", default_views).rust_only(),
         Test::new("record.cut_stacks", cut_stacks).rust_only(),
         Test::new("record.losses", losses),
         Test::new("record.interrupted", interrupted),
@@ -155,6 +161,127 @@ fn off_cpu() -> Outcome {
     Ok(())
 }
 
+/// These tasks do not leave the kernel before the run ends, so no deferred stack could come.
+fn still_blocked() -> Outcome {
+    for (command, frames) in [
+        ("record --off-cpu", "main;hang;pause"),
+        ("lock -g", "read_terminal;read"),
+    ] {
+        let mut running = start(&format!(
+            "exec ustack {command} --format folded -- work spin queue say=ready hang"
+        ))?;
+        running.await_line("ready")?;
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        running.signal("INT")?;
+        let stacks = Folded::parse(&running.succeed()?.out)?;
+        ensure!(
+            stacks.weight(frames) >= 100_000_000,
+            "{command}: {stacks:#?}"
+        );
+        let cut = stacks
+            .0
+            .keys()
+            .find(|path| path.contains(frames) && path.contains("[cut"));
+        ensure!(cut.is_none(), "{command}: {cut:?}");
+    }
+    Ok(())
+}
+
+/// One thread sleeps from before the run, and the other works and naps.
+fn wall() -> Outcome {
+    let steps = "spin nap=200 ".repeat(100);
+    let mut watched = start(&format!("exec work-fp idlers=1 nap=100 say=ready {steps}"))?;
+    watched.await_line("ready")?;
+    let options = "--wall -s thread,ustack,state";
+    let ran = run(&format!(
+        "ustack record {options} -F 299 -p {} -d 2 -N -o a.data -o a.folded; cat a.folded",
+        watched.id()
+    ))?;
+    watched.signal("KILL")?;
+    let stacks = Folded::parse(&ran.out)?;
+    let (idle, busy) = (
+        stacks.weight("idle;pause"),
+        stacks.weight(&format!("work-fp ({})", watched.id())),
+    );
+    ensure!(
+        idle >= 2_000_000_000 && idle + busy == stacks.weight(""),
+        "{stacks:#?}"
+    );
+    ensure!(busy.abs_diff(idle) < idle / 100, "{busy} against {idle}");
+    ensure!(
+        stacks.weight("[running]") > 0 && stacks.weight("[blocked]") > idle,
+        "{stacks:#?}"
+    );
+    let again = run(&format!("ustack report a.data {options} --format folded"))?;
+    ensure_eq!(Folded::parse(&again.out)?.weight(""), stacks.weight(""));
+    Ok(())
+}
+
+fn perf_data() -> Outcome {
+    let (live, _) = Folded::of(
+        "cp $P/work-fp gone
+         ustack record -e cpu-clock,sched:sched_process_exec -F 299 -o a.data -o a.folded -- ./gone spin
+         rm gone; cat a.folded",
+    )?;
+    let (kept, _) = Folded::of("ustack report a.data --format folded")?;
+    let frames = "main;outer;middle;leaf";
+    kept.has(frames)?;
+    ensure_eq!(
+        [frames, ""].map(|path| kept.weight(path)),
+        [frames, ""].map(|path| live.weight(path))
+    );
+    let script = run("perf script -i a.data --no-inline")?.out;
+    ensure_eq!(
+        script.matches(" middle+").count() as u64,
+        live.weight("middle")
+    );
+    ensure!(
+        script.contains("sched_process_exec: filename=./gone")
+            && script.contains("exec_binprm+") | script.contains("bprm_execve+"),
+        "{script}"
+    );
+    Ok(())
+}
+
+fn threads_cpus_and_names() -> Outcome {
+    let spins = "spin ".repeat(200);
+    let mut first = start(&format!(
+        "exec taskset -c 0 work-fp name=first say=ready {spins}"
+    ))?;
+    let mut other = start(&format!(
+        "exec taskset -c 1 work-fp name=other say=ready {spins}"
+    ))?;
+    first.await_line("ready")?;
+    other.await_line("ready")?;
+    let (one, two) = (first.id(), other.id());
+    for (options, expected) in [
+        (format!("-t {one}"), [true, false]),
+        ("-C 1".into(), [false, true]),
+        ("-p other".into(), [false, true]),
+        (format!("-p {one} {two}"), [true, true]),
+    ] {
+        let (stacks, _) = Folded::of(&format!("{RECORD} -s comm -d 500ms {options}"))?;
+        ensure_eq!(
+            ["first", "other"].map(|name| stacks.weight(name) != 0),
+            expected,
+            "{options}"
+        );
+    }
+    first.signal("KILL")?;
+    other.signal("KILL")
+}
+
+fn default_views() -> Outcome {
+    let waits = run("ustack record --off-cpu -- work nap=200")?.out;
+    ensure!(
+        waits.contains("\tnap (work)") && !waits.contains("schedule"),
+        "{waits}"
+    );
+    let table = run("ustack record -F 299 -a -- work nap=300 spin")?.out;
+    ensure!(table.ends_with("[idle]\n"), "{table}");
+    Ok(())
+}
+
 fn cut_stacks() -> Outcome {
     let (stacks, ran) = Folded::of(&format!("{RECORD} -- work deep=50 deep=300"))?;
     stacks.has(&format!(
@@ -199,10 +326,7 @@ fn interrupted() -> Outcome {
 }
 
 fn unprivileged() -> Outcome {
-    const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
-    let before = fs::read(PARANOID)?;
-    fs::write(PARANOID, "2")?;
-    let check = || {
+    with_sysctl("perf_event_paranoid", "2", || {
         let (stacks, ran) = Folded::of(&format!("{AS_NOBODY} {RECORD} -- work-fp spin"))?;
         stacks.has("main;outer;middle;leaf")?;
         ensure!(
@@ -225,10 +349,7 @@ fn unprivileged() -> Outcome {
             &format!("{AS_NOBODY} ustack trace --probe schedule -d 1"),
             &["no permission", "root"],
         )
-    };
-    let outcome = check();
-    fs::write(PARANOID, before)?;
-    outcome
+    })
 }
 
 fn bad_input() -> Outcome {

@@ -64,7 +64,7 @@ fn agrees_with_perf_script() -> Outcome {
     run(&format!(
         "{PERF} {CLOCK} -o perf.data -- work-fp spin call=3000 deep=20"
     ))?;
-    let (folded, _) = Folded::of(&format!("{REPORT} -s stack"))?;
+    let (folded, _) = Folded::of(&format!("{REPORT} --no-inline -s stack"))?;
     folded.has("main;outer;middle;leaf")?;
     let mut ours: Vec<Vec<&str>> = Vec::new();
     for (path, &count) in &folded.0 {
@@ -221,7 +221,9 @@ fn trace_text() -> Outcome {
          echo 1 >$T/options/userstacktrace_delay; echo 1 >$T/options/stacktrace
          echo 1 >$T/events/syscalls/sys_enter_getppid/enable
          work call=20; echo 0 >$T/tracing_on; cat $T/trace >trace.txt
+         echo 1 >$T/options/latency-format; cat $T/trace >columns.txt
          trace-cmd extract -B tool -o trace.dat 2>/dev/null; trace-cmd report trace.dat >report.txt
+         trace-cmd report -l trace.dat >latency.txt; trace-cmd report --ts-diff trace.dat >deltas.txt
          grep -v '^#' trace.txt | sed 's/$/\\r/' >windows.txt; mkdir -p $T",
     )?;
     let (expected, ran) = Folded::of(&format!("{REPORT} -s ustack -i trace.txt"))?;
@@ -233,7 +235,13 @@ fn trace_text() -> Outcome {
         ran.err,
         "ustack: 20 samples, 0 lost, 100.0% of user stacks whole\n"
     );
-    for name in ["report.txt", "windows.txt"] {
+    for name in [
+        "report.txt",
+        "windows.txt",
+        "columns.txt",
+        "latency.txt",
+        "deltas.txt",
+    ] {
         let (stacks, other) = Folded::of(&format!("{REPORT} -s ustack -i {name}"))?;
         ensure_eq!(stacks, expected, "{name}");
         ensure_eq!(other.err, ran.err, "{name}");
@@ -271,7 +279,9 @@ fn same_from_i686() -> Outcome {
     let mut vdso_holder = start("exec work-32 say=ready hang")?;
     vdso_holder.await_line("ready")?;
 
-    let stacks = Folded::parse(&report_from_both_builds("--format folded")?)?;
+    report_from_both_builds("--format folded")?;
+    // An address is named after its symbol, not after what was inlined there.
+    let stacks = Folded::parse(&report_from_both_builds("--format folded --no-inline")?)?;
     let addresses = report_from_both_builds("-s process,address")?;
     for caller in ["leaf", "do_syscall_64"] {
         let is_named = stacks

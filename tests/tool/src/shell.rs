@@ -66,6 +66,24 @@ pub fn refused(script: &str, words: &[&str]) -> Outcome {
     Ok(())
 }
 
+/// Runs `check` while the sysctl `kernel.NAME` has `value`.
+pub fn with_sysctl<T>(name: &str, value: &str, check: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    let path = format!("/proc/sys/kernel/{name}");
+    let before = std::fs::read(&path)?;
+    std::fs::write(&path, value)?;
+    let outcome = check();
+    std::fs::write(&path, before)?;
+    outcome
+}
+
+/// Runs `check` while only a deferred stack is walked by tables.
+pub fn without_immediate_walks(check: impl FnOnce() -> Outcome) -> Outcome {
+    match std::fs::exists("/proc/sys/kernel/unwind_user_immediate")? {
+        true => with_sysctl("unwind_user_immediate", "0", check),
+        false => check(),
+    }
+}
+
 impl Running {
     pub fn id(&self) -> u32 {
         self.child.id()

@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("top.late_names_move_counts", late_names_move_counts),
         Test::new("top.callers_and_addresses", callers_and_addresses),
+        Test::new("top.enter_shows_the_source", enter_shows_the_source),
     ]
 }
 
@@ -102,9 +103,26 @@ fn callers_and_addresses() -> Outcome {
     };
     ensure!(has_line(&[">", " leaf ", " work-fp"]), "{screen}");
     ensure!(
-        has_line(&["callers of leaf", "addresses in leaf"]),
+        has_line(&["callers of leaf", "callees of leaf", "addresses in leaf"]),
         "{screen}"
     );
     ensure!(has_line(&["  middle ", "  +0x"]), "{screen}");
+    Ok(())
+}
+
+fn enter_shows_the_source() -> Outcome {
+    let top = "ustack top -F 299 --delay 0.2 -- work spin await=end";
+    let ran = run(&format!(
+        "shown() {{ for _ in $(seq 100); do grep -qs \"$1\" log && break; sleep 0.2; done; }}
+         {{ shown leaf; printf '/leaf\\r\\r'; shown KEEP_DOING; : >end; }} |
+         script -fqec 'stty rows {ROWS} cols {COLUMNS}; {top}' log"
+    ))?;
+    let screen = final_screen(&ran.out)?.join("\n");
+    let is_hot_line =
+        |line: &str| line.contains('%') && line.contains("for (int i = 0; i < 200000");
+    ensure!(
+        screen.contains("# leaf (work): ") && screen.lines().any(is_hot_line),
+        "{screen}"
+    );
     Ok(())
 }

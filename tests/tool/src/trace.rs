@@ -19,6 +19,8 @@ pub fn tests() -> Vec<Test> {
         .limit_seconds(300),
         Test::new("trace.user_probe", user_probe).rust_only(),
         Test::new("trace.probes_are_always_removed", probes_are_always_removed),
+        Test::new("trace.paths_filters_and_returns", paths_filters_and_returns),
+        Test::new("trace.latency_and_arguments", latency_and_arguments).rust_only(),
         Test::new("trace.bad_input", bad_input),
     ]
 }
@@ -150,6 +152,63 @@ fn probes_are_always_removed() -> Outcome {
         &["cannot run"],
     )?;
     ensure_eq!(installed_probes()?, 0, "after an error");
+    Ok(())
+}
+
+fn paths_filters_and_returns() -> Outcome {
+    let ran = run("ustack trace -e syscalls:sys_enter_openat -- cat /proc/uptime")?;
+    ensure!(
+        ran.out.contains("dfd=-100 filename=/proc/uptime "),
+        "{}",
+        ran.out
+    );
+    let ran =
+        run("ustack trace -e sys_enter_write --filter 'count == 4' -- work say=a say=abc say=ab")?;
+    ensure_eq!(ran.taken()?, 1);
+    refused(
+        "ustack trace -e sys_enter_write --filter 'nonesuch == 4' -- true",
+        &["refuses the filter"],
+    )?;
+    let ran = run("exec ustack trace --probe libc:getppid%return -- work call=2")?;
+    ensure_eq!(
+        ran.out.matches("getppid__return: ret=").count(),
+        2,
+        "{}",
+        ran.out
+    );
+    // The kernel refuses to probe the first steps of a fault.
+    let ran = run("ustack trace --summary --probe '*page_fault*' -- true")?;
+    ensure!(ran.err.contains("skipped "), "{}", ran.err);
+    Ok(())
+}
+
+fn latency_and_arguments() -> Outcome {
+    let ran = run("ustack trace --latency --probe work:nap --probe do_nanosleep -e sys_enter_clock_nanosleep -- work nap=1 nap=1 nap=200")?;
+    ensure_eq!(ran.out.matches(": 3 calls; min ").count(), 3, "{}", ran.out);
+    let slow = ran
+        .out
+        .lines()
+        .filter(|line| line.contains(" 200 ms ") && line.ends_with('#'));
+    let slower = ran
+        .out
+        .lines()
+        .filter(|line| line.contains(" s ") && line.ends_with('#'));
+    ensure!(slow.count() + slower.count() >= 3, "{}", ran.out);
+    ensure!(
+        ran.out.contains("\tnap (work)\n\tmain (work)\n"),
+        "{}",
+        ran.out
+    );
+
+    for program in ["work", "work-32"] {
+        let ran = run(&format!("ustack trace --probe {program}:recurse --args 1 --filter 'arg1 > 2' -- {program} deep=4"))?;
+        let calls: Vec<_> = ran
+            .out
+            .lines()
+            .filter_map(|line| Some(line.split_once("recurse: ")?.1))
+            .collect();
+        ensure_eq!(calls, ["arg1=4", "arg1=3"]);
+    }
     Ok(())
 }
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 //! The kernel module that makes the requests, and the account that it keeps of them.
 
-use std::collections::BTreeMap;
 use std::fs;
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome};
+use ustack_ktap::{ensure_eq, Context, Outcome};
 use ustack_selftest::api::module::Module;
+use ustack_selftest::stats::Stats;
 
 /// The tracers that can be cancelled and registered again; tracer 0 stays.
 pub const RENEWED_TRACERS: std::ops::Range<u32> = 1..16;
@@ -41,12 +41,12 @@ impl Requester {
         fs::write(self.0.file("renew"), tracer.to_string()).context("renewing a tracer")
     }
 
-    pub fn account(&self) -> Outcome<Account> {
-        Account::parse(&fs::read_to_string(self.0.file("account"))?)
+    pub fn account(&self) -> Outcome<Stats> {
+        Stats::of(self.0.file("account"))
     }
 
     /// Cancels every tracer, and returns the final account.
-    pub fn stop(self) -> Outcome<Account> {
+    pub fn stop(self) -> Outcome<Stats> {
         fs::write(self.0.file("stop"), "1")?;
         let account = self.account()?;
         self.0.unload()?;
@@ -54,48 +54,24 @@ impl Requester {
     }
 }
 
-/// Counters from `name value` lines.
-pub struct Account(pub BTreeMap<String, u64>);
+/// The first thing that has yet to happen.
+pub fn missing(account: &Stats) -> Option<&'static str> {
+    let happened = |name: &&str| account.get(name).is_ok_and(|count| count > 0);
+    MUST_HAPPEN.into_iter().find(|name| !happened(name))
+}
 
-impl Account {
-    pub fn parse(text: &str) -> Outcome<Self> {
-        let counters = text.lines().filter_map(|line| line.split_once(' '));
-        let counters = counters.map(|(name, value)| Ok((name.into(), value.parse()?)));
-        counters.collect::<Outcome<_>>().map(Self)
-    }
+pub fn check_no_fault(account: &Stats) -> Outcome {
+    ensure_eq!(account.get("faults")?, 0, "faults, as the console says");
+    Ok(())
+}
 
-    pub fn get(&self, name: &str) -> Outcome<u64> {
-        self.0.get(name).copied().context(name)
-    }
-
-    pub fn sum(&self, names: &[&str]) -> Outcome<u64> {
-        names.iter().map(|name| self.get(name)).sum()
-    }
-
-    /// The first thing that has yet to happen.
-    pub fn missing(&self) -> Option<&'static str> {
-        let happened = |name: &&str| self.get(name).is_ok_and(|count| count > 0);
-        MUST_HAPPEN.into_iter().find(|name| !happened(name))
-    }
-
-    pub fn check_no_fault(&self) -> Outcome {
-        ensure_eq!(
-            self.get("faults")?,
-            0,
-            "faults, which the console describes"
-        );
-        Ok(())
-    }
-
-    /// Only a final account balances.
-    pub fn check_balance(&self) -> Outcome {
-        self.check_no_fault()?;
-        ensure_eq!(
-            self.sum(&["queued", "repeated", "refused"])?,
-            self.get("requests")?
-        );
-        ensure_eq!(self.sum(&["answered", "cancelled"])?, self.get("queued")?);
-        ensure!(self.missing().is_none(), "no {:?}", self.missing());
-        Ok(())
-    }
+/// Only a final account balances.
+pub fn check_balance(account: &Stats) -> Outcome {
+    check_no_fault(account)?;
+    let results = account.sum(&["queued", "repeated", "refused"])?;
+    ensure_eq!(results, account.get("requests")?);
+    let closed = account.sum(&["answered", "cancelled"])?;
+    ensure_eq!(closed, account.get("queued")?);
+    ensure_eq!(missing(account), None::<&str>);
+    Ok(())
 }

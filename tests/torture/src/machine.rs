@@ -7,11 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use ustack_ktap::{ensure, Context, Outcome};
-use ustack_selftest::{api, programs, sysctl};
+use ustack_selftest::{api, cgroup::Cgroup, programs, stats::Stats, sysctl};
 
-use crate::account::Account;
-
-const CGROUPS: &str = "/sys/fs/cgroup";
 /// The scenarios that run in a small cgroup of their own name, and its limit of swap.
 const SMALL_CGROUPS: [(&str, &str); 2] = [("cramped", "max"), ("starved", "0")];
 const CRAMPED_BYTES: u32 = 2 << 20;
@@ -28,12 +25,10 @@ pub fn prepare_for_stress() -> Outcome {
     api::let_any_allocation_fail()?;
     sysctl::write("vm.unprivileged_userfaultfd", "1")?;
     sysctl::write("vm.oom_dump_tasks", "0")?;
-    fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "+memory")?;
     for (name, swap) in SMALL_CGROUPS {
-        let cgroup = Path::new(CGROUPS).join(name);
-        fs::create_dir(&cgroup)?;
-        fs::write(cgroup.join("memory.max"), CRAMPED_BYTES.to_string())?;
-        fs::write(cgroup.join("memory.swap.max"), swap)?;
+        let cgroup = Cgroup::open(name)?;
+        cgroup.write("memory.max", &CRAMPED_BYTES.to_string())?;
+        cgroup.write("memory.swap.max", swap)?;
     }
     Ok(())
 }
@@ -43,11 +38,7 @@ pub fn has_small_cgroup(scenario: &str) -> bool {
 }
 
 pub fn cramp(pid: u32, scenario: &str) -> Outcome {
-    fs::write(
-        format!("{CGROUPS}/{scenario}/cgroup.procs"),
-        pid.to_string(),
-    )
-    .context("joining the cgroup")
+    Cgroup::open(scenario)?.write("cgroup.procs", &pid.to_string())
 }
 
 pub fn drop_caches() -> Outcome {
@@ -65,12 +56,11 @@ pub fn threads() -> Outcome<HashSet<u32>> {
 
 /// Checks that memory really was short.
 pub fn check_pressure() -> Outcome {
-    let read = |path: &str| Account::parse(&fs::read_to_string(path)?);
-    let swapped_in = read("/proc/vmstat")?.get("pswpin")?;
+    let swapped_in = Stats::of("/proc/vmstat".into())?.get("pswpin")?;
     println!("{swapped_in} pages swapped in");
     ensure!(swapped_in > 0, "swap was not used");
     for (name, _) in SMALL_CGROUPS {
-        let at_limit = read(&format!("{CGROUPS}/{name}/memory.events"))?.get("max")?;
+        let at_limit = Cgroup::open(name)?.get("memory.events", "max")?;
         println!("the cgroup {name} hit its limit {at_limit} times");
         ensure!(at_limit > 0, "there was no memory pressure");
     }

@@ -2,6 +2,8 @@
 //! The guest's end of `tests/torture/run`. See docs/torture.md.
 
 mod account;
+mod frames;
+mod immediate;
 mod machine;
 mod stress;
 mod tracers;
@@ -13,7 +15,8 @@ use std::time::Duration;
 
 use ustack_ktap::{Context, Failure, Outcome};
 
-const USAGE: &str = "usage: ustack-torture stress SEED SECONDS REQUESTS | worst
+const USAGE: &str =
+    "usage: ustack-torture stress SEED SECONDS REQUESTS | immediate SEED WALKS | worst
 It changes the whole machine: run it with tests/torture/run, which boots a guest for it.";
 
 fn run(arguments: &[&str]) -> Outcome {
@@ -23,6 +26,10 @@ fn run(arguments: &[&str]) -> Outcome {
             time: Duration::from_secs(seconds.parse::<u32>().context("SECONDS")?.into()),
             requests: requests.parse().context("REQUESTS")?,
         }),
+        ["immediate", seed, walks] => immediate::run(
+            seed.parse().context("SEED")?,
+            walks.parse().context("WALKS")?,
+        ),
         ["worst"] => worst::run(),
         _ => Err(Failure::Broken(USAGE.into())),
     }

@@ -10,9 +10,10 @@ use ustack_selftest::stack::End;
 use ustack_selftest::stats::Stats;
 use ustack_selftest::sysctl;
 
-use crate::account::{Requester, RENEWED_TRACERS};
+use crate::account::{self, Requester, RENEWED_TRACERS};
+use crate::immediate::Interrupter;
 use crate::tracers::{self, pause};
-use crate::{machine, victims::Victims};
+use crate::{frames, machine, victims::Victims};
 
 pub const CPUS: i32 = 4;
 /// How long a slow machine may go on, to do everything once and to make enough requests.
@@ -81,6 +82,7 @@ fn lanes<'a>(plan: &'a Plan, requester: &'a Requester, victims: &'a Victims) -> 
         Lane::new("perf in NMIs", tracers::perf_in_nmis),
         Lane::new("ftrace", tracers::ftrace),
         Lane::new("ftrace in NMIs", tracers::ftrace_in_nmis),
+        Lane::new("frames of perf and ftrace", frames::round),
         Lane::new("C module", tracers::module_in_c),
         Lane::new("Rust module", tracers::module_in_rust),
         cancelling(0),
@@ -106,7 +108,7 @@ fn supervise(plan: &Plan, requester: &Requester, victims: &Victims, lanes: &[Lan
     loop {
         std::thread::sleep(Duration::from_secs(1));
         let account = requester.account()?;
-        account.check_no_fault()?;
+        account::check_no_fault(&account)?;
         // Refusals are too easy to count.
         let requests = account.sum(&["queued", "repeated"])?;
         let idle_lane = lanes
@@ -119,7 +121,7 @@ fn supervise(plan: &Plan, requester: &Requester, victims: &Victims, lanes: &[Lan
         let awaited = (!victims.all_have_run())
             .then_some("every scenario")
             .or(idle_lane.map(|lane| lane.name))
-            .or(account.missing())
+            .or(account::missing(&account))
             .or(unseen_end.map(End::name))
             .or((requests < plan.requests).then_some("enough requests"));
         let elapsed = start.elapsed();
@@ -173,7 +175,7 @@ fn run_lanes(plan: &Plan, requester: &Requester, victims: &Victims) {
 
 fn check_walks(growth: &Stats) -> Outcome {
     let mut ended = 0;
-    for end in End::OF_WALKS {
+    for end in End::of_walks() {
         println!("walks ended {}: {}", end.name(), growth.ended(end)?);
         ended += growth.ended(end)?;
     }
@@ -188,14 +190,17 @@ pub fn run(plan: &Plan) -> Outcome {
     let _fast = sysctl::allow_fast_sampling()?;
     let (victims, before) = (Victims::new()?, Stats::read()?);
     let requester = Requester::start(plan.seed)?;
+    let interrupter = Interrupter::start()?;
     run_lanes(plan, &requester, &victims);
+    interrupter.account()?;
+    drop(interrupter);
 
     let account = requester.stop()?;
     let stopped = Instant::now();
-    for (name, count) in &account.0 {
+    for (name, count) in &account.counters {
         println!("{name:>20} {count}");
     }
-    account.check_balance().context("the account")?;
+    account::check_balance(&account).context("the account")?;
     check_walks(&before.growth()?)?;
     machine::check_pressure()?;
 

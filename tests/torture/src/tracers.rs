@@ -18,7 +18,7 @@ use ustack_selftest::tracefs::{Event, Instance};
 use crate::{machine, stress::CPUS, victims::forking};
 
 // From tests/modules/torture/checked_call.h and linux/perf_event.h.
-const CHECKED_CALL: u32 = 4243;
+pub const CHECKED_CALL: u32 = 4243;
 const PERF_TYPE_SOFTWARE: u32 = 1;
 const PERF_COUNT_SW_CPU_CLOCK: u64 = 0;
 

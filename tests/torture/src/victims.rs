@@ -25,7 +25,8 @@ const FUSE_FILE: &str = "library-88.so";
 const TIME_TO_END: Duration = Duration::from_secs(300);
 
 /// A build of the victim and one of its scenarios, or a real program.
-const SCENARIOS: [(&str, &str); 22] = [
+const SCENARIOS: [(&str, &str); 23] = [
+    ("victim", "held"),
     ("victim", "mappings"),
     ("victim", "processes"),
     ("victim-static", "failing"),
@@ -87,7 +88,7 @@ pub struct Victims {
 
 impl Victims {
     pub fn new() -> Outcome<Self> {
-        let directory = programs::directory().with_file_name("victims");
+        let directory = programs::directory();
         let library = directory.join(FUSE_FILE);
         let library = std::fs::read(&library).context(library.display())?;
         let fuse = fuse::Mount::serve(Path::new(FUSE_MOUNT), FUSE_FILE, library)?;

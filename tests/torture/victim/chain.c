@@ -51,13 +51,64 @@ static __always_inline void page_out_links(struct chain *chain)
 	      "madvise");
 }
 
+#ifdef __x86_64__
+static __always_inline long map_directly(int access, int flags, long file)
+{
+	long result = SYS_mmap;
+
+	asm volatile("mov %4, %%r10; mov %5, %%r8; xor %%r9d, %%r9d; syscall" : "+a"(result)
+		     : "D"(0), "S"(PAGE), "d"(access), "g"((long)flags), "g"(file)
+		     : "rcx", "r8", "r9", "r10", "r11", "memory");
+	return result;
+}
+
+/* Takes locks, changes mappings and the page cache, sleeps and spins, and calls nothing. */
+static __always_inline void act_while_held(struct chain *chain, uint64_t *callers, long count)
+{
+	long file, page;
+
+	direct_syscall(HELD_CALL, (long)callers, count, 0);
+	file = direct_syscall(SYS_memfd_create, (long)"held", 0, 0);
+	direct_syscall(SYS_ftruncate, file, PAGE, 0);
+	page = map_directly(PROT_READ | PROT_WRITE, MAP_SHARED, file);
+	*(char *)page = 1;
+	direct_syscall(SYS_ftruncate, file, 0, 0);
+	direct_syscall(SYS_munmap, page, PAGE, 0);
+	direct_syscall(SYS_close, file, 0, 0);
+	direct_syscall(SYS_poll, 0, 0, 1);
+	for (int i = 0; i < 50000; i++)
+		asm volatile("");
+	direct_syscall(HELD_CALL, 0, 0, 0);
+}
+#else
+#define act_while_held(...)
+#endif
+
 static FRAME void last_link(struct chain *chain)
 {
+	long result = CHECKED_CALL, count;
+	uint32_t digest = 0;
+	uint64_t *callers;
+
 	note_caller(chain);
-	chain->sum += direct_syscall(CHECKED_CALL, (long)&chain->callers[chain->first],
-				     CHECKED_MAX_CALLERS - chain->first, chain->flags);
+	callers = &chain->callers[chain->first];
+	count = CHECKED_MAX_CALLERS - chain->first;
+	/* perf and ftrace cannot read the callers, so frames.rs gets this as a fourth argument. */
+	for (long half = 0; half < 2 * count; half++)
+		digest = (digest ^ callers[half / 2] >> half % 2 * 32) * 16777619;
+#ifdef __x86_64__
+	asm volatile("mov %4, %%r10d; syscall" : "+a"(result)
+		     : "D"(callers), "S"(count), "d"(chain->flags), "r"(digest)
+		     : "rcx", "r10", "r11", "memory");
+#else
+	asm volatile("int $0x80" : "+a"(result)
+		     : "b"(callers), "c"(count), "d"(chain->flags), "S"(digest) : "memory");
+#endif
+	chain->sum += result;
 	if (chain->flags & CHECKED_NEXT_CALL_TOO)
 		page_out_links(chain);
+	if (chain->flags & CHECKED_HELD)
+		act_while_held(chain, callers, count);
 }
 
 static link_function *choose(struct chain *chain)

@@ -24,6 +24,7 @@ static const struct {
 	{ "cramped", cramped },
 	{ "starved", cramped },
 #ifdef __x86_64__
+	{ "held", held },
 	/* These make system calls on forged stacks. */
 	{ "mutated", mutated },
 	{ "rewritten", rewritten },

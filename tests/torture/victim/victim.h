@@ -89,6 +89,7 @@ uint64_t libraries(uint64_t seed);
 uint64_t swapped(uint64_t seed);
 uint64_t failing(uint64_t seed);
 uint64_t cramped(uint64_t seed);
+uint64_t held(uint64_t seed);
 uint64_t mutated(uint64_t seed);
 uint64_t rewritten(uint64_t seed);
 uint64_t mappings(uint64_t seed);

@@ -15,6 +15,7 @@ use crate::tracefs::{Event, Instance};
 
 const SYS_EXIT: u32 = 60;
 const SYS_IO_URING_SETUP: i64 = 425;
+const ACCEPTED: &str = "got [0], expected [-22]";
 
 pub(super) fn tests() -> Vec<Test> {
     vec![
@@ -27,12 +28,13 @@ pub(super) fn tests() -> Vec<Test> {
         Test::new("api.nmi_inside_another_tracers_request", || {
             nmi_at_each_instruction(1)
         }),
-        Test::new("api.nmi_inside_own_request", || nmi_at_each_instruction(0)).fails_on_c(),
+        Test::new("api.nmi_inside_own_request", || nmi_at_each_instruction(0))
+            .fails_on_c("NMI at step...results ["),
         Test::new("api.pending_request_is_served_at_exit", served_at_exit),
         Test::new("api.kernel_thread_is_refused", kernel_thread),
         Test::new("api.exiting_task_is_refused", exiting_task),
-        Test::new("api.user_worker_is_refused", user_worker).fails_on_c(),
-        Test::new("api.cancelled_tracer_is_refused", cancelled_tracer).fails_on_c(),
+        Test::new("api.user_worker_is_refused", user_worker).fails_on_c(ACCEPTED),
+        Test::new("api.cancelled_tracer_is_refused", cancelled_tracer).fails_on_c(ACCEPTED),
         Test::new("api.unregistered_tracer_is_refused", unregistered_tracer).rust_only(),
     ]
 }

@@ -12,6 +12,7 @@ use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
 use super::log::Log;
 use super::script::{eventually, Caller, Tracers};
 use super::{in_thread, joined};
+use crate::cgroup::Cgroup;
 
 const PAGE: u64 = 4096;
 const NO_MEMORY: i64 = -(Errno::NOMEM.raw_os_error() as i64);
@@ -25,13 +26,17 @@ pub(super) fn tests() -> Vec<Test> {
     vec![
         Test::new("api.untraced_task_has_no_memory", untraced_task),
         Test::new("api.fork_inherits_no_memory", fork_inherits_no_memory),
-        Test::new("api.buffer_is_one_page_charged_to_the_cgroup", charged).fails_on_c(),
-        Test::new("api.memory_is_freed_with_its_task", freed).rust_only(),
+        Test::new("api.buffer_is_one_page_charged_to_the_cgroup", || {
+            in_cgroup(charged)
+        })
+        .fails_on_c("not a page for each"),
+        Test::new("api.memory_is_freed_with_its_task", || in_cgroup(freed)).rust_only(),
         Test::new(
             "api.each_failed_allocation_is_answered_once",
             each_failed_allocation,
         ),
-        Test::new("api.empty_stack_is_not_given_twice", empty_stack_once).fails_on_c(),
+        Test::new("api.empty_stack_is_not_given_twice", empty_stack_once)
+            .fails_on_c("got [0, 0, 1]"),
         Test::new(
             "api.faultable_without_memory_is_enomem",
             faultable_without_memory,
@@ -94,37 +99,16 @@ fn fork_inherits_no_memory() -> Outcome {
     Caller::First.check(child.stack()?)
 }
 
-/// A memory cgroup that holds this process until it is dropped.
-struct Cgroup(String);
-
-impl Cgroup {
-    const ROOT: &str = "/sys/fs/cgroup";
-
-    fn enter() -> Outcome<Self> {
-        fs::write(format!("{}/cgroup.subtree_control", Self::ROOT), "+memory")?;
-        let cgroup = Self(format!("{}/ustack_api_{}", Self::ROOT, std::process::id()));
-        fs::create_dir(&cgroup.0)?;
-        fs::write(format!("{}/cgroup.procs", cgroup.0), "0")?;
-        Ok(cgroup)
+/// Runs `test` with this process in a new cgroup.
+fn in_cgroup(test: fn(&Tracers, &Cgroup) -> Outcome) -> Outcome {
+    let tracers = Tracers::in_c(1)?;
+    let cgroup = Cgroup::join(&format!("ustack_api_{}", std::process::id()))?;
+    let outcome = test(&tracers, &cgroup);
+    Cgroup::join("")?;
+    if let Err(error) = fs::remove_dir(&cgroup.0) {
+        eprintln!("cannot remove {}: {error}", cgroup.0.display());
     }
-
-    fn kernel_bytes(&self) -> Outcome<u64> {
-        let statistics = fs::read_to_string(format!("{}/memory.stat", self.0))?;
-        let mut lines = statistics.lines();
-        Ok(lines
-            .find_map(|line| line.strip_prefix("kernel "))
-            .context("kernel")?
-            .parse()?)
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let left = fs::write(format!("{}/cgroup.procs", Self::ROOT), "0");
-        if let Err(error) = left.and_then(|()| fs::remove_dir(&self.0)) {
-            eprintln!("cannot remove {}: {error}", self.0);
-        }
-    }
+    outcome
 }
 
 /// How much the cgroup's kernel memory grows when threads that exist already are traced.
@@ -160,11 +144,10 @@ fn trace_threads(tracers: &Tracers, cgroup: &Cgroup) -> Outcome<u64> {
     Ok(growth)
 }
 
-fn charged() -> Outcome {
-    let (tracers, cgroup) = (Tracers::in_c(1)?, Cgroup::enter()?);
+fn charged(tracers: &Tracers, cgroup: &Cgroup) -> Outcome {
     // The process's rule cache is not what is measured.
     tracers.entry("request 0")?;
-    let growth = trace_threads(&tracers, &cgroup)?;
+    let growth = trace_threads(tracers, cgroup)?;
     println!("{} bytes for each thread", growth / THREADS as u64);
     ensure!(
         growth.abs_diff(THREADS as u64 * PAGE) < NOISE,
@@ -173,15 +156,14 @@ fn charged() -> Outcome {
     Ok(())
 }
 
-fn freed() -> Outcome {
-    let (tracers, cgroup) = (Tracers::in_c(1)?, Cgroup::enter()?);
+fn freed(tracers: &Tracers, cgroup: &Cgroup) -> Outcome {
     let before = cgroup.kernel_bytes()?;
     ensure!(
-        trace_threads(&tracers, &cgroup)? > 2 * NOISE,
+        trace_threads(tracers, cgroup)? > 2 * NOISE,
         "nothing was charged"
     );
     for _ in 0..PROCESSES {
-        let log = in_child(&tracers, "request 0; later; memory")?;
+        let log = in_child(tracers, "request 0; later; memory")?;
         ensure_eq!(log.results("has-rules"), [1]);
     }
     let back = eventually(|| Ok(cgroup.kernel_bytes()? < before + 2 * NOISE))?;

@@ -203,7 +203,7 @@ fn stats_count_rules_and_ends() -> Outcome {
         let before = Stats::read()?;
         depth = tracers.entry("request 0")?.stack()?.depth as u64;
         let growth = before.growth()?;
-        for end in End::OF_WALKS {
+        for end in End::of_walks() {
             ensure_eq!(
                 growth.ended(end)?,
                 u64::from(end == End::Outermost),

@@ -23,9 +23,17 @@ pub fn tests() -> Vec<Test> {
         test!("ftrace", filtered_events_ask_for_nothing),
         test!("ftrace", kernel_threads_have_no_cookie),
         test!("ftrace", trace_cmd),
+        test!("ftrace", option_fields),
         test!("ftrace", each_failed_allocation_leaves_one_stack).limit_seconds(300),
         test!("ftrace", all_events_at_once).limit_seconds(300),
     ]
+}
+
+fn option_fields() -> Outcome {
+    let instance = Instance::with_stacks(&[Event::mark()])?;
+    instance.write("options/fields", "1")?;
+    programs::shell("calls plain")?;
+    check_all(&instance.trace()?.event_stacks()?, &[plain()])
 }
 
 fn perf_and_two_instances_share_one_walk() -> Outcome {

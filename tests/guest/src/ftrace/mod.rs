@@ -4,13 +4,19 @@
 mod events;
 mod frames;
 mod instances;
+mod names;
 
 use ustack_ktap::{Outcome, Test};
 use ustack_selftest::programs;
 use ustack_selftest::tracefs::{Event, Instance, Trace};
 
 pub fn tests() -> Vec<Test> {
-    let parts = [events::tests(), frames::tests(), instances::tests()];
+    let parts = [
+        events::tests(),
+        frames::tests(),
+        instances::tests(),
+        names::tests(),
+    ];
     parts.into_iter().flatten().map(Test::rust_only).collect()
 }
 

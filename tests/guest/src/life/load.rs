@@ -19,7 +19,9 @@ const LEAST_SAMPLES: usize = 1000;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        test!("life", signal_load).fails_on_c().limit_seconds(300),
+        test!("life", signal_load)
+            .fails_on_c("under 99.9%")
+            .limit_seconds(300),
         test!("life", uprobe_load).rust_only().limit_seconds(300),
     ]
 }

@@ -44,8 +44,16 @@ fn check(tracer: Tracer, events: &[Event], command: &str, chains: &[Chain]) -> O
         .check(tracer, &events)
 }
 
+fn fails(reason: &'static str) -> impl Fn(Test) -> Test {
+    move |test| test.fails_on_c(reason)
+}
+
 /// `life.NAME.perf` and `life.NAME.ftrace`; `on_c` says what the first does on the `c` kernel.
-fn with_both_tracers(name: &str, body: fn(Tracer) -> Outcome, on_c: fn(Test) -> Test) -> [Test; 2] {
+fn with_both_tracers(
+    name: &str,
+    body: fn(Tracer) -> Outcome,
+    on_c: impl Fn(Test) -> Test,
+) -> [Test; 2] {
     [
         on_c(Test::new(format!("life.{name}.perf"), move || {
             body(Tracer::Perf)

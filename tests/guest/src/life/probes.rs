@@ -5,7 +5,7 @@ use ustack_ktap::{ensure, Outcome, Test};
 use ustack_selftest::chain::Chain;
 use ustack_selftest::tracefs::{Event, Instance, Probe};
 
-use super::{builds, check, with_both_tracers};
+use super::{builds, check, fails, with_both_tracers};
 use crate::expect::Tracer;
 
 const FORK: u32 = 57;
@@ -14,17 +14,22 @@ pub const NOPS: [&str; 2] = ["probed_nop", "probed_long_nop"];
 
 pub fn tests() -> Vec<Test> {
     let rows = [
-        with_both_tracers("uprobe_at_entry", at_entry, Test::fails_on_c),
-        with_both_tracers("uprobe_on_call", on_call, Test::fails_on_c),
+        with_both_tracers("uprobe_at_entry", at_entry, fails("got [outer main")),
+        with_both_tracers("uprobe_on_call", on_call, fails("got [callee main")),
         with_both_tracers("uprobe_on_nop", on_nop, Test::rust_only),
-        with_both_tracers("uprobe_being_stepped", being_stepped, Test::fails_on_c),
+        with_both_tracers(
+            "uprobe_being_stepped",
+            being_stepped,
+            fails("got [0x? faults"),
+        ),
         with_both_tracers(
             "uretprobes_in_the_middle",
             returns_in_the_middle,
-            Test::fails_on_c,
+            fails("got [leaf inner 0x? 0x? main"),
         ),
         with_both_tracers("uretprobe_hit", return_hit, Test::rust_only),
         with_both_tracers("uretprobe_in_a_new_child", new_child, Test::rust_only),
+        with_both_tracers("steps_through_probes", steps_through, Test::rust_only),
         with_both_tracers("uprobe_trampoline", in_trampoline, Test::rust_only),
         with_both_tracers(
             "signal_in_trampolines",
@@ -161,6 +166,17 @@ fn in_trampoline(tracer: Tracer) -> Outcome {
         "probed has_nop has_nop has_nop",
         &chains,
     )
+}
+
+/// A trap comes after each instruction, as a timer could: also inside an optimised probe.
+fn steps_through(tracer: Tracer) -> Outcome {
+    let probes = probes(Probe::user, &NOPS)?;
+    let _armed = arm(&probes)?;
+    let trap = Event::new("signal:signal_generate", "sig == 5 && code > 0");
+    let stacks = tracer.stacks(&[trap], "probed steps")?;
+    ensure!(stacks.len() >= 8, "only {} steps", stacks.len());
+    let whole = Chain::from_main("callee? has_nop? steps");
+    stacks.iter().try_for_each(|stack| whole.check(stack))
 }
 
 /// A signal arrives at each instruction of the two trampolines.

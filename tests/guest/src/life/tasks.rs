@@ -11,7 +11,7 @@ use ustack_selftest::stack::End;
 use ustack_selftest::stats::Stats;
 use ustack_selftest::tracefs::Event;
 
-use super::{builds, check, with_both_tracers};
+use super::{builds, check, fails, with_both_tracers};
 use crate::expect::{Script, Tracer};
 
 const PAUSE: u32 = 34;
@@ -19,24 +19,31 @@ const VFORK: u32 = 58;
 const EXECVE: u32 = 59;
 const EXIT_GROUP: u32 = 231;
 const IO_URING_ENTER: u32 = 426;
+// Where perf finds no stack, it leaves the cookie as the only frame.
+const FIRST_LOST: &str = "stack 1 of...got [0x?],";
+const SECOND_LOST: &str = "stack 2 of...got [0x?],";
 
 pub fn tests() -> Vec<Test> {
     let rows = [
-        with_both_tracers("exec", exec, Test::fails_on_c),
-        with_both_tracers("exec_from_thread", exec_from_thread, Test::fails_on_c),
+        with_both_tracers("exec", exec, fails("stack 1 of...got [ld-linux")),
+        with_both_tracers("exec_from_thread", exec_from_thread, fails(FIRST_LOST)),
         with_both_tracers("exec_fails", exec_fails, identity),
         with_both_tracers("exec_completes", exec_completes, Test::rust_only),
-        with_both_tracers("exit", exit, Test::fails_on_c),
-        with_both_tracers("signal_delivery", signal_delivery, Test::fails_on_c),
-        with_both_tracers("io_uring", io_uring, Test::fails_on_c),
-        with_both_tracers("kvm", kvm, Test::fails_on_c),
-        with_both_tracers("ptrace_stops", ptrace_stops, Test::fails_on_c),
-        with_both_tracers("crash", crash, Test::fails_on_c),
+        with_both_tracers("exit", exit, fails(FIRST_LOST)),
+        with_both_tracers("signal_delivery", signal_delivery, fails(SECOND_LOST)),
+        with_both_tracers("io_uring", io_uring, fails(SECOND_LOST)),
+        with_both_tracers("kvm", kvm, fails(SECOND_LOST)),
+        with_both_tracers(
+            "ptrace_stops",
+            ptrace_stops,
+            fails("stack 4 of...got [0x?],"),
+        ),
+        with_both_tracers("crash", crash, fails(SECOND_LOST)),
         with_both_tracers("kill", kill, identity),
         with_both_tracers(
             "wild_frame_pointer_into_userfaultfd",
             wild_frame_pointer,
-            Test::fails_on_c,
+            fails("the walk waited"),
         ),
         with_both_tracers("vfork", vfork, Test::rust_only),
     ];

@@ -6,10 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use perf_event_open_sys::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE};
 use ustack_ktap::{ensure, Context, Failure, Kernel, Outcome};
 
 use super::script::{self, Sample, END_EVENT};
-use crate::programs::{command, output};
+use crate::mode;
+use crate::programs::{command, output, MARK_SYSCALL};
 use crate::stack::Stack;
 use crate::tracefs::Event;
 
@@ -23,7 +25,8 @@ pub struct Record {
 }
 
 impl Record {
-    /// Records these events with `--call-graph fp,defer`, and why each walk ended.
+    /// Records these events with `--call-graph fp,defer`, and why each walk ended, unless
+    /// the [`mode`] says otherwise.
     pub fn new(events: &[Event]) -> Self {
         let mut arguments = Vec::new();
         for event in events {
@@ -34,8 +37,8 @@ impl Record {
         }
         Self {
             arguments,
-            call_graph: DEFERRED.into(),
-            with_ends: Kernel::running() == Kernel::Rust,
+            call_graph: if mode::is_immediate() { "fp" } else { DEFERRED }.into(),
+            with_ends: Kernel::running() == Kernel::Rust && !mode::is_immediate(),
         }
     }
 
@@ -122,6 +125,7 @@ pub struct Recording {
 impl Recording {
     // Offsets in the file's header, and in an attribute.
     const ATTRIBUTES_AT: u64 = 24;
+    const DATA_AT: u64 = 40;
     const DATA_SIZE: u64 = 48;
     const ATTRIBUTE_FLAGS: u64 = 40;
     const DEFER_CALLCHAIN: u64 = 1 << 38;
@@ -143,6 +147,21 @@ impl Recording {
     /// The size of all records, without the file's headers.
     pub fn data_bytes(&self) -> Outcome<u64> {
         self.word_at(Self::DATA_SIZE)
+    }
+
+    /// Counts without decoding, which takes far longer than recording.
+    pub fn count_samples(&self) -> Outcome<u64> {
+        let mut offset = self.word_at(Self::DATA_AT)?;
+        let (end, mut samples) = (offset + self.data_bytes()?, 0);
+        while offset < end {
+            let header = self.word_at(offset)?;
+            let (kind, size) = (header as u32, header >> 48);
+            ensure!(kind != PERF_RECORD_LOST && size != 0, "a lost record");
+            samples += u64::from(kind == PERF_RECORD_SAMPLE);
+            offset += size;
+        }
+        ensure!(samples > 0, "perf took no sample");
+        Ok(samples)
     }
 
     fn script(&self, options: &[&str]) -> Outcome<String> {
@@ -171,7 +190,9 @@ impl Recording {
     /// The samples in time order, with the stacks that `perf script` joined to them. Fails if there
     /// is none, or if any was lost.
     pub fn samples(&self) -> Outcome<Vec<Sample>> {
-        let samples = script::joined(&self.script(&[])?)?;
+        let mut samples = script::joined(&self.script(&[])?)?;
+        let rehearsal = format!("NR {MARK_SYSCALL} (1,");
+        samples.retain(|sample| mode::rehearsals() == 0 || !sample.event.contains(&rehearsal));
         ensure!(!samples.is_empty(), "perf took no sample");
         Ok(samples)
     }
@@ -183,6 +204,21 @@ impl Recording {
             .into_iter()
             .map(|sample| sample.stack)
             .collect())
+    }
+
+    /// The text of each sample's stack, with the names that perf finds.
+    pub fn named_stacks(&self) -> Outcome<Vec<String>> {
+        let mut perf = command("perf");
+        perf.args([
+            "script",
+            "--no-inline",
+            "--max-stack=1024",
+            "-F",
+            "ip,sym",
+            "-i",
+        ]);
+        let text = output(perf.arg(&self.file))?;
+        Ok(text.trim().split("\n\n").map(str::to_owned).collect())
     }
 
     /// The cookie and stack of each deferred record, in time order.

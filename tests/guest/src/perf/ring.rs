@@ -40,6 +40,16 @@ pub fn tracepoint_attribute(name: &str) -> Outcome<perf_event_attr> {
     ))
 }
 
+/// The same for a timer. Without `stacks` its samples have only ids.
+pub fn timer_attribute(period_ns: u64, stacks: bool) -> perf_event_attr {
+    let clock = abi::PERF_COUNT_SW_CPU_CLOCK.into();
+    let mut attribute = deferring_attribute(abi::PERF_TYPE_SOFTWARE, clock, period_ns);
+    if !stacks {
+        attribute.sample_type = abi::PERF_SAMPLE_TID.into();
+    }
+    attribute
+}
+
 /// A record that concerns stacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RingRecord {
@@ -50,7 +60,7 @@ pub enum RingRecord {
         cookie: Option<u64>,
         frames: Vec<u64>,
     },
-    /// The stack for a cookie.
+    /// The stack for a cookie. The thread is 0 without `sample_id_all`.
     Deferred {
         tid: u32,
         cookie: u64,
@@ -60,10 +70,21 @@ pub enum RingRecord {
     Lost { tid: u32, records: u64 },
 }
 
-/// An open event with a ring of 1 MiB.
+impl RingRecord {
+    /// How many user frames it has.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Sample { frames, .. } | Self::Deferred { frames, .. } => frames.len(),
+            Self::Lost { .. } => 0,
+        }
+    }
+}
+
+/// An open event with its ring.
 pub struct Ring {
     event: OwnedFd,
     page: *mut perf_event_mmap_page,
+    data_bytes: usize,
 }
 
 // SAFETY: the mapping belongs to this value alone, and to no thread in particular.
@@ -71,7 +92,17 @@ unsafe impl Send for Ring {}
 
 impl Ring {
     /// `perf_event_open`: `tid` 0 is the caller and -1 everyone; `cpu` -1 is any.
-    pub fn open(mut attribute: perf_event_attr, tid: i32, cpu: i32) -> Outcome<Self> {
+    pub fn open(attribute: perf_event_attr, tid: i32, cpu: i32) -> Outcome<Self> {
+        Self::of_size(attribute, tid, cpu, DATA_BYTES)
+    }
+
+    /// The same with a ring of another size than 1 MiB.
+    pub fn of_size(
+        mut attribute: perf_event_attr,
+        tid: i32,
+        cpu: i32,
+        data_bytes: usize,
+    ) -> Outcome<Self> {
         let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: the attribute is valid for the call, and states its own size.
         let fd =
@@ -86,7 +117,7 @@ impl Ring {
         let page = unsafe {
             mmap(
                 std::ptr::null_mut(),
-                PAGE + DATA_BYTES,
+                PAGE + data_bytes,
                 access,
                 MapFlags::SHARED,
                 &event,
@@ -96,6 +127,7 @@ impl Ring {
         Ok(Self {
             page: page.context("mapping the ring")?.cast(),
             event,
+            data_bytes,
         })
     }
 
@@ -125,7 +157,7 @@ impl Ring {
         let word_at = |position: u64| {
             let word = self
                 .page
-                .wrapping_byte_add(PAGE + position as usize % DATA_BYTES);
+                .wrapping_byte_add(PAGE + position as usize % self.data_bytes);
             // SAFETY: positions are multiples of 8 within the data area, and the kernel does not
             // write between tail and head.
             unsafe { word.cast::<u64>().read() }
@@ -155,7 +187,7 @@ impl Ring {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `open` made, and no reference into it is left.
-        let _ = unsafe { munmap(self.page.cast(), PAGE + DATA_BYTES) };
+        let _ = unsafe { munmap(self.page.cast(), PAGE + self.data_bytes) };
     }
 }
 
@@ -170,7 +202,7 @@ fn decode(kind: u32, body: &[u64]) -> Outcome<Option<RingRecord>> {
                 frames: Vec::new(),
             }
         }
-        (abi::PERF_RECORD_SAMPLE, [ids, _, chain @ ..]) => {
+        (abi::PERF_RECORD_SAMPLE, [ids, chain @ ..]) => {
             let user = chain
                 .iter()
                 .skip_while(|&&entry| entry != abi::PERF_CONTEXT_USER);
@@ -181,10 +213,14 @@ fn decode(kind: u32, body: &[u64]) -> Outcome<Option<RingRecord>> {
                 frames: user.skip(1).copied().collect(),
             }
         }
-        (abi::PERF_RECORD_CALLCHAIN_DEFERRED, [cookie, count, frames @ .., ids]) => {
-            ustack_ktap::ensure_eq!(frames.len() as u64, *count, "frames in a deferred record");
+        (abi::PERF_RECORD_CALLCHAIN_DEFERRED, [cookie, count, rest @ ..]) => {
+            let (frames, ids) = rest.split_at_checked(*count as usize).context("frames")?;
+            ustack_ktap::ensure!(
+                ids.len() <= 1,
+                "{count} frames in a deferred record: {rest:x?}"
+            );
             RingRecord::Deferred {
-                tid: tid_of(ids),
+                tid: ids.first().map_or(0, tid_of),
                 cookie: *cookie,
                 frames: frames.to_vec(),
             }

@@ -13,7 +13,7 @@ const BOTH_WIDTHS: &[&str] = &["calls", "calls-32"];
 
 pub fn tests() -> Vec<Test> {
     vec![
-        test!("walk", callback_and_thread).fails_on_c(),
+        test!("walk", callback_and_thread).fails_on_c("stack 1 of...got [leaf 0x?"),
         test!("walk", signal_handlers).rust_only(),
         test!("walk", edges_of_functions).rust_only(),
         test!("walk", vdso).rust_only(),

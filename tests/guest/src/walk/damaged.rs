@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
+use ustack_ktap::{ensure_eq, Context, Outcome, Test};
 use ustack_selftest::chain::Chain;
 use ustack_selftest::programs;
 use ustack_selftest::stack::{End, MAX_FRAMES};
@@ -80,7 +80,7 @@ fn every_table_byte_flipped() -> Outcome {
     let flip = |at: usize| damaged(&at.to_string(), |bytes| bytes[at] ^= 0xff);
     let scenarios = bytes.map(flip).collect::<Outcome<Vec<_>>>()?;
     let mut chains =
-        vec![Chain::ending(format!("{UP_TO_PLUGIN} any*"), &End::OF_WALKS); scenarios.len()];
+        vec![Chain::ending(format!("{UP_TO_PLUGIN} any*"), &End::of_walks()); scenarios.len()];
     chains.push(through_plugin());
     println!("{} bytes", scenarios.len());
     let line = format!(
@@ -131,22 +131,14 @@ fn each_end_is_counted() -> Outcome {
     Ok(())
 }
 
+/// Each of the seven frames is looked up in the first walk, and never again.
 fn rules_are_cached() -> Outcome {
-    let lookups = |walks: usize| -> Outcome<(u64, u64)> {
-        let before = Stats::read()?;
-        script(
-            format!("calls{}", " plain".repeat(walks)),
-            vec![plain(); walks],
-        )
-        .check_marks()?;
-        let growth = before.growth()?;
-        Ok((growth.get("cache_hits")?, growth.get("cache_misses")?))
-    };
-    // Seven frames. With random addresses two of them may share a slot and keep missing.
-    let (hits, misses) = lookups(100)?;
-    ensure!(
-        misses >= 7 && hits >= 5 * 99,
-        "{hits} hits and {misses} misses"
-    );
+    const WALKS: usize = 100;
+    let before = Stats::read()?;
+    let line = format!("calls{}", " plain".repeat(WALKS));
+    script(line, vec![plain(); WALKS]).check_marks()?;
+    let growth = before.growth()?;
+    ensure_eq!(growth.get("cache_misses")?, 7);
+    ensure_eq!(growth.get("cache_hits")?, 7 * (WALKS as u64 - 1));
     Ok(())
 }

@@ -15,7 +15,7 @@ pub fn tests() -> Vec<Test> {
         test!("walk", frame_pointers),
         test!("walk", frame_pointers_as_only_method).rust_only(),
         test!("walk", jit_with_frame_pointers).rust_only(),
-        test!("walk", jit_with_data_in_rbp).fails_on_c(),
+        test!("walk", jit_with_data_in_rbp).fails_on_c("got [leaf 0x? 0x?"),
         test!("walk", go).rust_only(),
         test!("walk", cgo).rust_only(),
     ]

@@ -6,10 +6,12 @@ mod calls;
 mod damaged;
 mod files;
 mod frame_pointers;
+mod growth;
 mod methods;
 mod no_memory;
 mod stalled_swap;
 mod stepping;
+mod untabled;
 
 use ustack_ktap::Test;
 
@@ -18,7 +20,9 @@ pub fn tests() -> Vec<Test> {
         calls::tests(),
         stepping::tests(),
         files::tests(),
+        growth::tests(),
         frame_pointers::tests(),
+        untabled::tests(),
         methods::tests(),
         absent::tests(),
         no_memory::tests(),

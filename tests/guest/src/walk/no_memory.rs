@@ -13,7 +13,9 @@ use crate::expect::test;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        test!("walk", no_memory_for_cache_or_index).rust_only(),
+        test!("walk", no_memory_for_cache_or_index)
+            .rust_only()
+            .limit_seconds(300),
         test!("walk", no_memory_for_tables)
             .rust_only()
             .limit_seconds(300),
@@ -38,8 +40,8 @@ fn sweep(scenario: &str, whole: &Chain) -> Outcome<Vec<Stack>> {
 }
 
 fn no_memory_for_cache_or_index() -> Outcome {
-    // The rule cache; the room to build the index in; the index; its counter.
-    const SITES: usize = 4;
+    // The rule cache; the room to build the index in; the index.
+    const SITES: usize = 3;
     let whole = Chain::from_main("leaf out_of_memory");
     let stacks = sweep("out_of_memory", &whole)?;
     ensure!(stacks.len() >= SITES, "not every site was reached");

@@ -96,8 +96,8 @@ fn killed_between_two_waits() -> Outcome {
     // The program stalls it, once its tables are out.
     swap.resume()?;
     let on_tmpfs = programs::copy_here("plugin-small.so")?;
-    let scenario = format!("stalled_swapped_tables={}", on_tmpfs.display());
-    let mut child = swap.waiting_in("unwind_shim_read_file", &scenario)?;
+    let scenario = format!("tables_on_stalled_disk={}", on_tmpfs.display());
+    let mut child = swap.waiting_in("shmem_file_read_iter", &scenario)?;
     child.kill()?;
     swap.resume()?;
     ensure_eq!(child.wait()?.signal(), Some(9));

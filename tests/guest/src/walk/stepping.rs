@@ -3,6 +3,7 @@
 
 use ustack_ktap::{ensure, ensure_eq, Context, Outcome, Test};
 use ustack_selftest::chain::{describe, Chain};
+use ustack_selftest::mode;
 use ustack_selftest::perf::Record;
 use ustack_selftest::stack::{hex, End, Stack};
 use ustack_selftest::tracefs::Event;
@@ -91,7 +92,7 @@ pub fn tests() -> Vec<Test> {
         });
         let test = test.limit_seconds(400);
         match case.name {
-            "prologues" => test.fails_on_c(),
+            "prologues" => test.fails_on_c("stepped-fp:...stacks are wrong"),
             _ => test.rust_only(),
         }
     };
@@ -100,19 +101,22 @@ pub fn tests() -> Vec<Test> {
 
 fn check(case: &Case) -> Outcome {
     let line = |program| format!("step {program} steps={}; echo\n", case.function);
-    let script: String = case.programs.iter().map(line).collect();
+    // A static program's first immediate walks have no index yet.
+    let is_ready = |program: &&str| !(mode::is_immediate() && program.ends_with("-static"));
+    let programs: Vec<&str> = case.programs.iter().copied().filter(is_ready).collect();
+    let script: String = programs.iter().map(line).collect();
     // The SIGTRAP for an exec has no code.
     let trap = Event::new("signal:signal_generate", "sig == 5 && code != 0");
     let recording = Record::new(&[trap]).shell(&script)?;
     let stacks = recording.stacks()?;
 
     let runs: Vec<&str> = recording.output.split_terminator("\n\n").collect();
-    ensure_eq!(runs.len(), case.programs.len());
+    ensure_eq!(runs.len(), programs.len());
     let steps: usize = runs.iter().map(|run| run.lines().count()).sum();
     ensure_eq!(stacks.len(), steps, "samples for the steps");
     let mut rest = stacks.as_slice();
     let mut outcome = Ok(());
-    for (program, run) in case.programs.iter().zip(runs) {
+    for (program, run) in programs.iter().zip(runs) {
         let own;
         (own, rest) = rest.split_at(run.lines().count());
         outcome = outcome.and(check_run(case, own, run).context(program));

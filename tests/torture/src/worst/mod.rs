@@ -6,8 +6,10 @@ mod tables;
 
 use std::ffi::c_void;
 use std::fs::File;
+use std::mem::take;
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use rustix::fs::{fadvise, memfd_create, MemfdFlags};
 use rustix::mm::{madvise, mmap, munmap, Advice, MapFlags, ProtFlags};
@@ -21,6 +23,11 @@ use elf::{CODE, CODE_BYTES};
 use tables::{FUNCTION_BYTES, SCATTERED_FRAME_BYTES};
 
 const WORD: usize = 8;
+/// Enough for the worker to use up both of its budgets.
+const FETCH_TIME: Duration = Duration::from_millis(300);
+/// What an immediate walk of 127 frames may take.
+const IMMEDIATE_INSTRUCTIONS: i64 = 110_000;
+const IMMEDIATE_STACK_BYTES: i64 = 1024;
 
 // Its table says that the return address is on top of the stack, whichever stack that is.
 std::arch::global_asm!(
@@ -124,16 +131,43 @@ struct Meter {
 }
 
 impl Meter {
-    /// A walk that does not end as expected is not the one that was meant to be measured.
-    fn walk(&mut self, name: &str, stack: *mut c_void, expected: End) -> Outcome {
-        let (script, before) = ("measure", Stats::read()?);
+    /// Runs a script of the module on `stack`. Returns its instructions, frames and stack bytes.
+    fn measure(&mut self, script: &str, stack: *mut c_void) -> Outcome<(i64, usize, i64)> {
         let file = self.tracers.descriptor();
         // SAFETY: this only reads the script, and no signal handler can run on the forged stack.
         let written = unsafe { write_on_stack(file, script.as_ptr(), script.len(), stack) };
         ensure_eq!(written, script.len() as isize);
-        let (growth, log) = (before.growth()?, self.tracers.take_log()?);
-        let (time, stack_bytes) = (log.only("nanoseconds")?, log.only("stack-bytes")?.result);
-        let (instructions, frames) = (time.result, time.stack.depth);
+        let log = self.tracers.take_log()?;
+        let time = log.only("nanoseconds")?;
+        Ok((
+            time.result,
+            time.stack.depth,
+            log.only("stack-bytes")?.result,
+        ))
+    }
+
+    /// The dearer of two: before the kernel has fetched anything for it, and after.
+    fn walk_at_once(&mut self, name: &str, stack: *mut c_void) -> Outcome {
+        let first = self.measure("immediate", stack)?;
+        std::thread::sleep(FETCH_TIME);
+        let (instructions, frames, stack_bytes) = self.measure("immediate", stack)?.max(first);
+        println!("{name:<44} {instructions:>12} {stack_bytes:>11} {frames:>6}");
+        ensure!(frames > 0, "{name} was left to Linux");
+        std::thread::sleep(FETCH_TIME);
+        self.note(instructions, stack_bytes);
+        Ok(())
+    }
+
+    fn note(&mut self, instructions: i64, stack_bytes: i64) {
+        self.most_instructions = self.most_instructions.max(instructions);
+        self.most_stack_bytes = self.most_stack_bytes.max(stack_bytes);
+    }
+
+    /// A walk that does not end as expected is not the one that was meant to be measured.
+    fn walk(&mut self, name: &str, stack: *mut c_void, expected: End) -> Outcome {
+        let before = Stats::read()?;
+        let (instructions, frames, stack_bytes) = self.measure("measure", stack)?;
+        let growth = before.growth()?;
         println!(
             "{name:<44} {instructions:>12} {stack_bytes:>11} {frames:>6}  {}",
             expected.name()
@@ -142,9 +176,17 @@ impl Meter {
             growth.ended(expected)? == 1,
             "{name} ended otherwise: {growth:?}"
         );
-        self.most_instructions = self.most_instructions.max(instructions);
-        self.most_stack_bytes = self.most_stack_bytes.max(stack_bytes);
+        self.note(instructions, stack_bytes);
         Ok(())
+    }
+
+    fn print_worst(&mut self) -> (i64, i64) {
+        let worst = (
+            take(&mut self.most_instructions),
+            take(&mut self.most_stack_bytes),
+        );
+        println!("{:<44} {:>12} {:>11}", "worst", worst.0, worst.1);
+        worst
     }
 
     fn forged(&mut self, name: &str, stack: &Stack, expected: End) -> Outcome {
@@ -241,6 +283,71 @@ fn spend_both(meter: &mut Meter) -> Outcome {
     )
 }
 
+fn spend_the_immediate_budget(meter: &mut Meter) -> Outcome {
+    meter.walk_at_once("this program", std::ptr::null_mut())?;
+    let once = |code: Outcome<File>| Stack::new()?.frame(&code?);
+    let often = |code: Outcome<File>, bytes| Stack::new()?.frames(&code?, 200, bytes);
+    let apart = |code: Outcome<File>| {
+        let code = code?;
+        (0..200).try_fold(Stack::new()?, |stack, _| stack.frame(&code))
+    };
+    let cases: [(&str, &dyn Fn() -> Outcome<Stack>); 17] = [
+        ("endless CFI program", &|| once(tables::endless_program())),
+        ("the same, of restores", &|| once(tables::endless(&[0xc3]))),
+        ("the same, of rare forms", &|| {
+            once(tables::endless(&[0x08, 3]))
+        }),
+        ("the same, of remembered states", &|| {
+            once(tables::endless(&[0x0a]))
+        }),
+        ("the same, of saves", &|| once(tables::endless(&[0x83, 1]))),
+        ("the same, of epilogues", &|| {
+            once(tables::endless(&[0x0a, 0x0b]))
+        }),
+        ("the same, of epilogues with no end", &|| {
+            once(tables::endless(
+                &[&[0x0a], &[0x40, 0x0e, 8].repeat(17)[..]].concat(),
+            ))
+        }),
+        ("the same, of two pushes at a time", &|| {
+            once(tables::endless(&[0x0e, 8, 0x40, 0x0e, 8, 0]))
+        }),
+        ("the same, of short pushes", &|| {
+            once(tables::endless(&[0x40, 0x0e, 8]))
+        }),
+        ("the same, of long pushes", &|| {
+            once(tables::endless(&[0x40, 0x0e, 0x88, 0]))
+        }),
+        ("the same, of long numbers", &|| {
+            once(tables::endless_long_numbers())
+        }),
+        ("program headers across pages", &|| {
+            once(tables::endless_headers())
+        }),
+        ("alternating CIEs, no index", &|| {
+            once(tables::alternating_cies())
+        }),
+        ("shuffled functions", &|| once(tables::shuffled_functions())),
+        ("a new mapping for each frame", &|| apart(tables::plain())),
+        ("registers in holes", &|| {
+            often(tables::scattered_registers(), SCATTERED_FRAME_BYTES)
+        }),
+        ("no table, and a branch in each instruction", &|| {
+            often(tables::branches(), 2 * WORD)
+        }),
+    ];
+    for (name, make) in cases {
+        let stack = make()?;
+        meter.walk_at_once(name, stack.map()?.0).context(name)?;
+    }
+    let (instructions, stack_bytes) = meter.print_worst();
+    ensure!(
+        instructions <= IMMEDIATE_INSTRUCTIONS && stack_bytes <= IMMEDIATE_STACK_BYTES,
+        "an immediate walk is over its limits"
+    );
+    Ok(())
+}
+
 pub fn run() -> Outcome {
     machine::add_swap()?;
     let mut meter = Meter {
@@ -254,9 +361,7 @@ pub fn run() -> Outcome {
     spend_the_walk_budget(&mut meter)?;
     read_from_deep_within(&mut meter)?;
     spend_both(&mut meter)?;
-    println!(
-        "{:<44} {:>12} {:>11}",
-        "worst", meter.most_instructions, meter.most_stack_bytes
-    );
-    Ok(())
+    meter.print_worst();
+    println!("\nimmediate walks");
+    spend_the_immediate_budget(&mut meter)
 }

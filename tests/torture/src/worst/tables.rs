@@ -4,20 +4,22 @@
 //! The function that a forged stack returns to is always the first [`FUNCTION_BYTES`] of the code.
 
 use std::fs::File;
+use std::io::Write;
 
+use rustix::fs::{memfd_create, MemfdFlags};
 use ustack_ktap::Outcome;
 
-use super::elf::{long_uleb, Elf, CODE_BYTES, PAGE};
+use super::elf::{long_uleb, Elf, CODE, CODE_BYTES, PAGE};
 
 pub const FUNCTION_BYTES: usize = 8;
 /// The frame of [`scattered_registers`].
 pub const SCATTERED_FRAME_BYTES: usize = 16 * PAGE;
 /// `cache::MAX_INDEX_ENTRIES`, less a little.
 const INDEXED_FUNCTIONS: usize = 131_000;
-/// More than `walk::INDEX_BUDGET` pays for, at the 8 units that the cheapest entry costs.
+/// More than an index holds, and more than a walk's budget can scan.
 const ENTRIES: usize = 251_000;
-/// Just under what it pays for, at the 16 units of an entry with long numbers.
-const AFFORDABLE_LONG_ENTRIES: usize = 124_900;
+/// Just under what `walk::INDEX_BUDGET` pays for.
+const AFFORDABLE_LONG_ENTRIES: usize = 95_000;
 
 fn with_function(program: &[u8]) -> Outcome<Elf> {
     let mut elf = Elf::new()?;
@@ -80,7 +82,24 @@ pub fn long_numbers_across_pages() -> Outcome<File> {
 /// For the walk: a program of one-byte instructions that never reaches its address.
 pub fn endless_program() -> Outcome<File> {
     const REMEMBER_THEN_RESTORE_STATE: [u8; 2] = [0x0a, 0x0b];
-    with_function(&REMEMBER_THEN_RESTORE_STATE.repeat(150_000))?.finish(0)
+    endless(&REMEMBER_THEN_RESTORE_STATE)
+}
+
+pub fn endless(instructions: &[u8]) -> Outcome<File> {
+    with_function(&instructions.repeat(12_000_000 / instructions.len()))?.finish(0)
+}
+
+pub fn endless_long_numbers() -> Outcome<File> {
+    const OFFSET_EXTENDED: u8 = 0x05;
+    endless(&[&[OFFSET_EXTENDED][..], &long_uleb(3), &long_uleb(2)].concat())
+}
+
+/// No ELF file, but code in which each instruction opens another way.
+pub fn branches() -> Outcome<File> {
+    const JUMP_IF_EQUAL_TO_NEXT: [u8; 2] = [0x74, 0];
+    let mut file = File::from(memfd_create("code", MemfdFlags::CLOEXEC)?);
+    file.write_all(&JUMP_IF_EQUAL_TO_NEXT.repeat((CODE + CODE_BYTES) / 2))?;
+    Ok(file)
 }
 
 /// For the walk: program headers that each lie across two pages.

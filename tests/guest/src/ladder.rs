@@ -4,9 +4,11 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use perf_event_open_sys::bindings::perf_event_attr;
 use ustack_ktap::{Context, Outcome};
-use ustack_selftest::perf::{tracepoint_attribute, Ring, RingRecord};
-use ustack_selftest::programs;
+
+use crate::perf::{tracepoint_attribute, Ring, RingRecord};
+use crate::programs;
 
 /// The event of the ladder's system call.
 pub const EVENT: &str = "syscalls:sys_enter_getppid";
@@ -18,8 +20,10 @@ pub const TABLE_EXTRA: usize = 5;
 
 /// Short rounds, so that some have no timer interrupt in them.
 pub const CALLS: usize = 20;
+/// How many rounds [`least`] makes.
 pub const ROUNDS: usize = 7;
 
+/// The running program.
 pub struct Ladder {
     child: Child,
     answers: BufReader<ChildStdout>,
@@ -30,7 +34,21 @@ pub struct Ladder {
 pub enum Output {
     /// The sample and its cookie; the stack is walked and delivered, but not written.
     Sample,
+    /// The sample, and its stack later.
     SampleAndStack,
+    /// The sample with its stack in it, which is not deferred.
+    Immediate,
+}
+
+impl Output {
+    /// The event that writes this.
+    pub fn attribute(self) -> Outcome<perf_event_attr> {
+        let mut attribute = tracepoint_attribute(EVENT)?;
+        attribute.set_sample_id_all((self == Self::SampleAndStack).into());
+        attribute.set_defer_output((self == Self::SampleAndStack).into());
+        attribute.set_defer_callchain((self != Self::Immediate).into());
+        Ok(attribute)
+    }
 }
 
 impl Ladder {
@@ -38,7 +56,11 @@ impl Ladder {
     pub fn start(build: &str) -> Outcome<Self> {
         let path = programs::path(build)?;
         std::fs::read(&path)?;
-        let mut command = Command::new(path);
+        Self::of(Command::new(path))
+    }
+
+    /// Starts any program that answers as `ladder.c` does.
+    pub fn of(mut command: Command) -> Outcome<Self> {
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -49,11 +71,14 @@ impl Ladder {
         Ok(ladder)
     }
 
+    /// The process.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Traces its calls.
     pub fn perf(&self, output: Output) -> Outcome<Ring> {
-        let mut attribute = tracepoint_attribute(EVENT)?;
-        attribute.set_sample_id_all((output == Output::SampleAndStack).into());
-        attribute.set_defer_output((output == Output::SampleAndStack).into());
-        Ring::open(attribute, self.child.id() as i32, -1)
+        Ring::open(output.attribute()?, self.pid() as i32, -1)
     }
 
     /// The instructions of `calls` system calls, and of reading the clock.
@@ -73,14 +98,16 @@ impl Ladder {
 
     /// How many frames perf gets, so that no unwinder looks cheap by stopping early.
     pub fn frames(&mut self, rungs: usize) -> Outcome<usize> {
-        let mut ring = self.perf(Output::SampleAndStack)?;
-        self.climb(rungs, 2)?;
-        let depth = |record: RingRecord| match record {
-            RingRecord::Deferred { frames, .. } => Some(frames.len()),
-            _ => None,
-        };
-        let last = ring.drain()?.into_iter().rev().find_map(depth);
-        last.context("a deferred stack")
+        self.frames_of(Output::SampleAndStack, rungs)
+    }
+
+    /// The same for any output that has frames.
+    pub fn frames_of(&mut self, output: Output, rungs: usize) -> Outcome<usize> {
+        let mut ring = self.perf(output)?;
+        // An immediate walk needs a worker's turn, and a few samples to fill its cache.
+        (0..ROUNDS).try_for_each(|_| self.climb(rungs, 2).map(drop))?;
+        let last = ring.drain()?.last().map(RingRecord::depth);
+        last.context("a stack")
     }
 }
 
