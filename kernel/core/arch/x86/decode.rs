@@ -35,6 +35,8 @@ pub(super) enum Effect {
     LoseStackPointer,
     Leave,
     Call,
+    /// Adds a large number to a register, as 32-bit code does after the call that gets its own address.
+    Relocate,
     /// To this far from the next instruction.
     Jump(i32),
     Branch(i32),
@@ -208,6 +210,7 @@ impl Decoder<'_> {
             0x0f => self.two_bytes(),
             // Zeros are padding or data.
             0x00 if self.bytes.first() == Some(&0) => None,
+            0x05 => self.immediate().map(|_| self.large_addition()),
             ..=0x3f => match opcode & 7 {
                 1 if opcode != 0x39 => Some(write(self.operands()?.other)),
                 3 if opcode != 0x3b => self.writes_register(),
@@ -284,6 +287,13 @@ impl Decoder<'_> {
         })
     }
 
+    fn large_addition(&self) -> Effect {
+        match self.arch.is_wide() {
+            true => Effect::Plain,
+            false => Effect::Relocate,
+        }
+    }
+
     /// `add`, `sub` and the like, of a number.
     fn arithmetic(&mut self, opcode: u8) -> Option<Effect> {
         const ADD: u8 = 0;
@@ -297,6 +307,7 @@ impl Decoder<'_> {
         Some(match (register & 7, other) {
             (ADD, Other::Register(SP)) => self.copy(SP, SP, number),
             (SUB, Other::Register(SP)) => self.copy(SP, SP, number.checked_neg()?),
+            (ADD, Other::Register(_)) if opcode == 0x81 => self.large_addition(),
             (CMP, _) => Effect::Plain,
             _ => write(other),
         })

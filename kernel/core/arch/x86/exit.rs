@@ -145,10 +145,6 @@ impl Path {
                 self.store_fp(self.sp.and_then(|sp| sp.plus(offset)));
             }
             Effect::LoseStackPointer => self.sp = None,
-            Effect::Call => {
-                let at = self.sp.filter(|sp| !sp.from_fp).map(|sp| sp.offset);
-                self.highest_call = self.highest_call.max(at);
-            }
             _ => {}
         }
         None
@@ -214,12 +210,14 @@ impl Forks {
 /// Whether the function that starts with `code` sets up a frame pointer before it goes anywhere.
 pub fn starts_with_frame(arch: Arch, mut code: &[u8]) -> bool {
     while let Some(Instruction { len, effect }) = decode(arch, code) {
+        code = code.get(len.into()..).unwrap_or_default();
         match effect {
             Effect::Move {
                 to: FP, from: SP, ..
             } => return true,
+            Effect::Call if decode(arch, code).is_some_and(|it| it.effect == Effect::Relocate) => {}
             Effect::Call | Effect::Jump(_) | Effect::Branch(_) | Effect::Return => break,
-            _ => code = code.get(len.into()..).unwrap_or_default(),
+            _ => {}
         }
     }
     false
@@ -249,12 +247,28 @@ pub fn find_exit<E>(
         loaded: None,
         highest_call: after_call.then_some(0),
     };
+    // Where the last call returns to, and `highest_call` before it.
+    let mut last_call = after_call.then_some((ip, None));
     for _ in 0..instructions {
         if let Some(Instruction { len, effect }) = decode_at(path.ip)? {
             path.ip = path.ip.wrapping_add(len.into());
             let target = |by: i32| arch.wrap(path.ip.wrapping_add_signed(by.into()));
             let (exit, goes_on) = match effect {
                 Effect::Plain => continue,
+                Effect::Call => {
+                    last_call = Some((path.ip, path.highest_call));
+                    let at = path.sp.filter(|sp| !sp.from_fp).map(|sp| sp.offset);
+                    path.highest_call = path.highest_call.max(at);
+                    continue;
+                }
+                // That call may come before the prologue.
+                Effect::Relocate => {
+                    let start = path.ip.wrapping_sub(len.into());
+                    if let Some((_, before)) = last_call.take().filter(|(to, _)| *to == start) {
+                        path.highest_call = before;
+                    }
+                    continue;
+                }
                 Effect::Return => (path.exit(word), false),
                 Effect::Jump(by) => {
                     path.ip = target(by);

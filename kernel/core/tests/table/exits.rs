@@ -5,7 +5,7 @@
 use crate::programs::Program;
 use crate::support::file::Segment;
 use crate::support::oracle::Oracle;
-use ustack_core::arch::{decode, ends_in_call, find_exit, Exit};
+use ustack_core::arch::{decode, ends_in_call, find_exit, starts_with_frame, Arch, Exit};
 use ustack_core::cache::Rule;
 
 /// It is never run, so its row is that of any neighbour.
@@ -76,4 +76,37 @@ fn in_libc() {
 #[test]
 fn in_libcrypto() {
     compare("/usr/lib/x86_64-linux-gnu/libcrypto.so.3");
+}
+
+/// Position-independent 32-bit code can ask for its own address before it has a frame.
+#[test]
+fn a_call_for_the_own_address_needs_no_frame() {
+    // push %ebp; mov %esp,%ebp; call other; pop %ebp; ret
+    const FRAME: &[u8] = b"\x55\x89\xe5\xe8\0\x02\0\0\x5d\xc3";
+    let function = |addition: &[u8]| [b"\xe8\0\x01\0\0", addition, FRAME].concat();
+    let exit_of = |arch, addition: &[u8], start| {
+        let code = function(addition);
+        let decode_at = |at: u64| Ok::<_, ()>(decode(arch, &code[at as usize..]));
+        find_exit(arch, start, 20, decode_at).unwrap()
+    };
+    let frameless = Exit::Direct {
+        from_fp: false,
+        offset: 4,
+        saved_fp: None,
+    };
+    for start in [(0, false), (5, true)] {
+        // add $0x1234,%eax, and the same to %ebx
+        for addition in [&b"\x05\x34\x12\0\0"[..], b"\x81\xc3\x34\x12\0\0"] {
+            assert_eq!(exit_of(Arch::NARROW, addition, start), Some(frameless));
+            assert_eq!(exit_of(Arch::WIDE, addition, start), None);
+            let later = [b"\x90", addition].concat();
+            assert_eq!(exit_of(Arch::NARROW, &later, start), None);
+        }
+        assert_eq!(exit_of(Arch::NARROW, b"", start), None);
+    }
+    assert!(starts_with_frame(
+        Arch::NARROW,
+        &function(b"\x05\x34\x12\0\0")
+    ));
+    assert!(!starts_with_frame(Arch::NARROW, &function(b"")));
 }
