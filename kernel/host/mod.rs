@@ -9,7 +9,7 @@ mod atomic;
 pub(crate) use atomic::KernelAtomic;
 pub(crate) use kernel::bindings;
 
-use kernel::{fs, prelude::*, sync::aref::ARef, task::Task};
+use kernel::{fs, prelude::*, sync::aref::ARef, task::Task, time};
 
 /// Where the address of the current address space's rule cache is kept.
 ///
@@ -36,6 +36,10 @@ pub(crate) fn with_vma_lock<R>(
     let task = current!();
     let vma = task.mm()?.lock_vma_under_rcu(address as usize)?;
     Some(read(vma.as_ptr()))
+}
+
+pub(crate) fn sleep(microseconds: u32) {
+    time::delay::fsleep(time::Delta::from_micros(microseconds.into()));
 }
 
 /// A counted reference to a file.

@@ -51,7 +51,7 @@ static __always_inline struct home *find_home(struct mm_struct *mm)
 
 static noinline struct home *make_home(struct mm_struct *mm)
 {
-	struct home *new __free(kfree) = unwind_shim_alloc(sizeof(*new), true);
+	struct home *new __free(kfree) = unwind_shim_alloc(sizeof(*new), true, false);
 	struct home *known;
 
 	if (!new)

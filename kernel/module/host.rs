@@ -92,6 +92,11 @@ pub(crate) fn with_vma_lock<R>(
     Some(result)
 }
 
+pub(crate) fn sleep(microseconds: u32) {
+    // SAFETY: Takes any time.
+    unsafe { bindings::ustack_shim_sleep(microseconds) }
+}
+
 /// # Invariants
 ///
 /// Owns a reference to the file.

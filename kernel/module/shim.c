@@ -2,6 +2,7 @@
 
 /* What the kernel crate gives the built-in form, and what Linux does not export. */
 
+#include <linux/delay.h>
 #include <linux/file.h>
 #include <linux/mm.h>
 #include <linux/sched/task_stack.h>
@@ -29,6 +30,11 @@ void ustack_shim_get_file(struct file *file)
 void ustack_shim_put_file(struct file *file)
 {
 	fput(file);
+}
+
+void ustack_shim_sleep(u32 microseconds)
+{
+	fsleep(microseconds);
 }
 
 /* It checks that first of all. Either page can be absent, but seldom both. */

@@ -12,6 +12,7 @@ struct vm_area_struct *ustack_shim_lock_vma(u64 address);
 void ustack_shim_unlock_vma(struct vm_area_struct *vma);
 void ustack_shim_get_file(struct file *file);
 void ustack_shim_put_file(struct file *file);
+void ustack_shim_sleep(u32 microseconds);
 
 bool ustack_rust_walk(u64 *frames, u32 capacity, struct unwind_shim_walk *out);
 

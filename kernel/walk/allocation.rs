@@ -7,13 +7,16 @@ use core::{mem::ManuallyDrop, ops::Deref, ptr::NonNull, slice};
 
 /// Being traced must not make a task compact memory for anything larger.
 const MAX_BYTES_TO_TRY_HARD: usize = 4096;
+/// Anything larger is made of single pages, as `kmalloc` would round it up to a power of two.
+const MAX_CONTIGUOUS_BYTES: usize = 32 << 10;
 
 /// Room for `count` values, not yet initialised. May sleep.
 pub(crate) fn allocate<T>(count: usize) -> Option<NonNull<T>> {
     const { assert!(align_of::<T>() <= align_of::<u64>()) };
     let size = size_of::<T>().checked_mul(count)?.max(1);
+    let (try_hard, by_page) = (size <= MAX_BYTES_TO_TRY_HARD, size > MAX_CONTIGUOUS_BYTES);
     // SAFETY: Takes any size.
-    let memory = unsafe { bindings::unwind_shim_alloc(size, size <= MAX_BYTES_TO_TRY_HARD) };
+    let memory = unsafe { bindings::unwind_shim_alloc(size, try_hard, by_page) };
     NonNull::new(memory.cast())
 }
 

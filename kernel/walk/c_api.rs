@@ -16,6 +16,8 @@ const _: () = {
     let _ = [bindings::unwind_rust_end_name, unwind_rust_end_name];
     let _ = [bindings::unwind_rust_free_rules, unwind_rust_free_rules];
     let _ = [bindings::unwind_rust_empty_rules, unwind_rust_empty_rules];
+    let _: [unsafe extern "C" fn() -> u32; 2] =
+        [bindings::unwind_rust_rules_weight, unwind_rust_rules_weight];
 };
 
 static METHODS: KernelAtomic = KernelAtomic::new(Methods::ALL.bits());
@@ -76,4 +78,11 @@ unsafe extern "C" fn unwind_rust_free_rules(rules: *mut c_void) {
 unsafe extern "C" fn unwind_rust_empty_rules(rules: *const c_void) -> bool {
     // SAFETY: Guaranteed by the caller.
     cache::empty(&unsafe { Access::new(&*rules.cast(), true) })
+}
+
+/// How many objects a cache counts as. Reclaim scans by their number, and one is as large as
+/// hundreds of dentries.
+#[no_mangle]
+extern "C" fn unwind_rust_rules_weight() -> u32 {
+    256
 }

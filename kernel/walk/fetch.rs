@@ -6,6 +6,7 @@ use super::{
     c_api::methods,
     memory::Stopped,
     needs_cache,
+    page_in::Pager,
     source::Image,
     storage::{Access, RuleCache},
     task::UserTask,
@@ -66,15 +67,14 @@ impl Fetch<'_> {
     fn read_tables(&mut self, address: u64, paced: bool) {
         let mut left = self.bytes_left;
         let read = |image: &Image<'_>, extents: [(u64, u64); 3]| {
-            let is_due = |file: &&super::file::File| !paced || self.is_due(&file.facts().identity);
-            let Some(file) = image.file_to_read().filter(is_due) else {
+            let is_due = |pager: &Pager<'_>| !paced || self.is_due(&pager.file().facts().identity);
+            let Some(pager) = image.pager().filter(is_due) else {
                 return;
             };
             for (offset, len) in extents {
                 let len = len.min(left);
                 left = left.wrapping_sub(len);
-                // SAFETY: The file is valid, and has `read_folio`.
-                unsafe { bindings::unwind_shim_start_reading(file.as_ptr(), offset, len) };
+                pager.start_reading(offset, len);
             }
         };
         let setting = (self.stopped.arch(), methods());

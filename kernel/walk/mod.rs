@@ -4,7 +4,7 @@
 //!
 //! This folder does not use the `kernel` crate. It reaches the kernel through `shim.h`, and through
 //! these items of `crate::host`, which the built-in and the loadable form each provide: `bindings`,
-//! `KernelAtomic`, `FileRef`, `cache_home`, `new_cache_home` and `with_vma_lock`.
+//! `KernelAtomic`, `FileRef`, `cache_home`, `new_cache_home`, `with_vma_lock` and `sleep`.
 //!
 //! To follow a walk, read `take`, which may sleep, or `take_at_once` below, then
 //! `memory`, `process` and `source`.
@@ -16,6 +16,7 @@ mod c_api;
 pub(crate) mod fetch;
 pub(crate) mod file;
 mod memory;
+mod page_in;
 mod process;
 mod room;
 pub(crate) mod source;

@@ -67,6 +67,8 @@ struct unwind_shim_fate {
 	bool killed;
 	bool group_exiting;
 	bool other_thread_execs;
+	bool worker;		/* it has borrowed its mm */
+	bool alone_in_mm;
 };
 
 struct unwind_shim_clock {
@@ -79,7 +81,7 @@ struct unwind_shim_clock unwind_shim_clock(void);
 u64 unwind_shim_milliseconds(void);
 
 /* Charged to the task, for kvfree(). It never starts the OOM killer. */
-void *unwind_shim_alloc(size_t size, bool try_hard);
+void *unwind_shim_alloc(size_t size, bool try_hard, bool by_page);
 void unwind_shim_free(void *memory);
 /* Any context. It overwrites the first eight bytes now, and frees after an RCU grace period. */
 void unwind_shim_free_later(void *memory);
@@ -115,7 +117,8 @@ struct unwind_shim_vma {
 	bool generic_fault;	/* its handler is filemap_fault() */
 };
 
-bool unwind_shim_lock_mm(bool wait);
+/* Here and below, a kill ends a @sleep. Without one, it is tried once. */
+bool unwind_shim_lock_mm(bool sleep);
 void unwind_shim_unlock_mm(void);
 struct vm_area_struct *unwind_shim_vma_from(u64 address);
 void unwind_shim_describe_vma(struct vm_area_struct *vma, struct unwind_shim_vma *out);
@@ -147,9 +150,15 @@ void unwind_shim_describe_inode(struct inode *inode, struct address_space *mappi
 				struct unwind_shim_file *out);
 bool unwind_shim_get_folio(struct file *file, u64 offset, struct unwind_shim_folio *out);
 void unwind_shim_put_folio(struct folio *folio);
-void unwind_shim_read_ahead(struct file *file, u64 offset, u32 pages);
+bool unwind_shim_await_folio(struct folio *folio, bool sleep);
+bool unwind_shim_lock_folio(struct folio *folio, bool sleep);
+bool unwind_shim_is_folio_read(struct folio *folio);
+struct folio *unwind_shim_read_ahead(struct file *file, u64 offset, u32 pages);
 void unwind_shim_start_reading(struct file *file, u64 offset, u64 size);
-bool unwind_shim_read_folio_errs(struct file *file, u64 offset);
+bool unwind_shim_try_lock_pages(struct file *file);
+void unwind_shim_unlock_pages(struct file *file);
+struct folio *unwind_shim_make_folio(struct file *file, u64 offset);
+int unwind_shim_read_and_unlock_folio(struct file *file, struct folio *folio);
 bool unwind_shim_read_iter(struct file *file, u64 offset, void *buffer, size_t size, bool wait);
 
 /* A mapping, as it was at one moment. */
@@ -191,6 +200,7 @@ struct unwind_shim_want {
 
 void unwind_rust_free_rules(void *rules);
 bool unwind_rust_empty_rules(const void *rules);
+u32 unwind_rust_rules_weight(void);
 void unwind_rust_get_methods(unsigned char *text, size_t size);
 bool unwind_rust_set_methods(const unsigned char *text, size_t size);
 /* The length of the name, or 0 after the last reason. */

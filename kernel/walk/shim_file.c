@@ -10,7 +10,6 @@
 
 #include "page_cache.h"
 #include "shim.h"
-#include "waiting.h"
 
 /* As if the file were open for reading, and had no read_iter(). */
 void unwind_shim_describe_inode(struct inode *inode, struct address_space *mapping,
@@ -64,18 +63,23 @@ void unwind_shim_put_folio(struct folio *folio)
 	folio_put(folio);
 }
 
-static bool is_unlocked(struct folio *folio)
+bool unwind_shim_await_folio(struct folio *folio, bool sleep)
 {
-	return !folio_test_locked(folio);
+	return sleep ? !folio_wait_locked_killable(folio) : !folio_test_locked(folio);
 }
 
-static int await_read(struct folio *folio)
+bool unwind_shim_lock_folio(struct folio *folio, bool sleep)
 {
-	return is_worker() ? poll_in_worker(is_unlocked, folio) : folio_wait_locked_killable(folio);
+	return sleep ? !folio_lock_killable(folio) : folio_trylock(folio);
 }
 
-/* Waits, killably, for the first page. The file's own readahead state is left alone. */
-void unwind_shim_read_ahead(struct file *file, u64 offset, u32 pages)
+bool unwind_shim_is_folio_read(struct folio *folio)
+{
+	return folio_test_uptodate(folio);
+}
+
+/* Gives the first folio, if there is one. The file's own readahead state is left alone. */
+struct folio *unwind_shim_read_ahead(struct file *file, u64 offset, u32 pages)
 {
 	struct file_ra_state state = {};
 	struct folio *folio;
@@ -83,52 +87,45 @@ void unwind_shim_read_ahead(struct file *file, u64 offset, u32 pages)
 	file_ra_state_init(&state, file->f_mapping);
 	page_cache_sync_readahead(file->f_mapping, &state, file, offset >> PAGE_SHIFT, pages);
 	folio = filemap_get_folio(file->f_mapping, offset >> PAGE_SHIFT);
-	if (!IS_ERR(folio)) {
-		await_read(folio);
-		folio_put(folio);
-	}
+	return IS_ERR(folio) ? NULL : folio;
 }
 
-/* In pieces, as one request is cut to the device's readahead window. */
 void unwind_shim_start_reading(struct file *file, u64 offset, u64 size)
 {
-	for (u64 done = 0; done < size && !is_abandoned(); done += SZ_64K) {
-		generic_fadvise(file, offset + done, min_t(u64, size - done, SZ_64K),
-				POSIX_FADV_WILLNEED);
-		cond_resched();
-	}
+	generic_fadvise(file, offset, size, POSIX_FADV_WILLNEED);
+	cond_resched();
 }
 
-/* Reads one folio. True for an I/O error or a time-out, not for a kill, a race or no memory. */
-bool unwind_shim_read_folio_errs(struct file *file, u64 offset)
+bool unwind_shim_try_lock_pages(struct file *file)
+{
+	return filemap_invalidate_trylock_shared(file->f_mapping);
+}
+
+void unwind_shim_unlock_pages(struct file *file)
+{
+	filemap_invalidate_unlock_shared(file->f_mapping);
+}
+
+/* Finds or adds the folio, unlocked. NULL past the end of the file, or without memory. */
+struct folio *unwind_shim_make_folio(struct file *file, u64 offset)
 {
 	struct address_space *mapping = file->f_mapping;
 	gfp_t gfp = mapping_gfp_mask(mapping) | __GFP_NORETRY | __GFP_NOWARN;
 	struct folio *folio;
-	int error = 0;
 
-	if (!filemap_invalidate_trylock_shared(mapping))
-		return false;
 	if (offset >= i_size_read(mapping->host))
-		goto unlock;
+		return NULL;
 	folio = __filemap_get_folio(mapping, offset >> PAGE_SHIFT, FGP_CREAT | FGP_FOR_MMAP, gfp);
-	if (IS_ERR(folio))
-		goto unlock;
-	error = is_worker() ? poll_in_worker(folio_trylock, folio) : folio_lock_killable(folio);
-	if (error)
-		goto put;
-	if (folio->mapping != mapping || folio_test_uptodate(folio)) {
-		folio_unlock(folio);
-		goto put;
-	}
-	error = mapping->a_ops->read_folio(file, folio) ?: await_read(folio);
-	if (!error && !folio_test_uptodate(folio))
-		error = -EIO;
-put:
-	folio_put(folio);
-unlock:
-	filemap_invalidate_unlock_shared(mapping);
-	return error < 0 && error != -ENOMEM && error != -EINTR && error != -ERESTARTSYS;
+	return IS_ERR(folio) ? NULL : folio;
+}
+
+/* 0 if a read has begun, an error, or a positive number if the folio needs none or has gone. */
+int unwind_shim_read_and_unlock_folio(struct file *file, struct folio *folio)
+{
+	if (folio->mapping == file->f_mapping && !folio_test_uptodate(folio))
+		return file->f_mapping->a_ops->read_folio(file, folio);
+	folio_unlock(folio);
+	return 1;
 }
 
 /* Not __kernel_read(), which raises fsnotify events. */

@@ -11,7 +11,6 @@
 
 #include "mapping_changes.h"
 #include "shim.h"
-#include "waiting.h"
 
 struct unwind_shim_fate unwind_shim_fate(void)
 {
@@ -19,15 +18,20 @@ struct unwind_shim_fate unwind_shim_fate(void)
 
 	return (struct unwind_shim_fate){
 		.exiting = current->flags & PF_EXITING,
-		.killed = fatal_signal_pending(current) || is_abandoned(),
+		.killed = fatal_signal_pending(current),
 		.group_exiting = READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT,
 		.other_thread_execs = execing && execing != current,
+		.worker = current->flags & PF_KTHREAD,
+		.alone_in_mm = atomic_read(&current->mm->mm_users) == 1,
 	};
 }
 
 u64 unwind_shim_milliseconds(void)
 {
-	return get_jiffies_64() * (MSEC_PER_SEC / HZ);
+	u64 now = get_jiffies_64();
+
+	/* Each walk asks, and that function is not inline. */
+	return MSEC_PER_SEC % HZ ? jiffies64_to_msecs(now) : now * (MSEC_PER_SEC / HZ);
 }
 
 struct unwind_shim_clock unwind_shim_clock(void)
@@ -42,13 +46,12 @@ struct unwind_shim_clock unwind_shim_clock(void)
 }
 
 /* The kernel crate has neither of the two flags. */
-void *unwind_shim_alloc(size_t size, bool try_hard)
+void *unwind_shim_alloc(size_t size, bool try_hard, bool by_page)
 {
 	gfp_t gfp = GFP_KERNEL_ACCOUNT | __GFP_NOWARN |
 		    (try_hard ? __GFP_RETRY_MAYFAIL : __GFP_NORETRY);
 
-	/* kmalloc() would round it up to a power of two. */
-	return size > SZ_32K ? __vmalloc(size, gfp) : kvmalloc(size, gfp);
+	return by_page ? __vmalloc(size, gfp) : kvmalloc(size, gfp);
 }
 
 void unwind_shim_free(void *memory)
@@ -67,11 +70,9 @@ notrace void unwind_shim_preempt_enable(void)
 }
 
 /* The kernel crate's guard cannot be taken killably, nor be handed to a fault. */
-bool unwind_shim_lock_mm(bool wait)
+bool unwind_shim_lock_mm(bool sleep)
 {
-	if (wait && is_worker())
-		return !poll_in_worker(mmap_read_trylock, current->mm);
-	return wait ? !mmap_read_lock_killable(current->mm) : mmap_read_trylock(current->mm);
+	return sleep ? !mmap_read_lock_killable(current->mm) : mmap_read_trylock(current->mm);
 }
 
 void unwind_shim_unlock_mm(void)

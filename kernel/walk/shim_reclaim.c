@@ -8,9 +8,6 @@
 
 #include "shim.h"
 
-/* Reclaim scans by number of objects, and a cache is as large as hundreds of dentries. */
-#define WEIGHT 256
-
 #ifndef LIST_LRU_LOCK_PARAMETER
 #define LIST_LRU_LOCK_PARAMETER
 #endif
@@ -69,13 +66,15 @@ static enum lru_status empty(struct list_head *item, struct list_lru_one *list,
 
 static unsigned long count_caches(struct shrinker *unused, struct shrink_control *control)
 {
-	return list_lru_shrink_count(&grown, control) * WEIGHT ?: SHRINK_EMPTY;
+	return list_lru_shrink_count(&grown, control) * unwind_rust_rules_weight() ?: SHRINK_EMPTY;
 }
 
 static unsigned long scan_caches(struct shrinker *unused, struct shrink_control *control)
 {
-	control->nr_to_scan = DIV_ROUND_UP(control->nr_to_scan, WEIGHT);
-	return list_lru_shrink_walk(&grown, control, empty, NULL) * WEIGHT;
+	u32 weight = unwind_rust_rules_weight();
+
+	control->nr_to_scan = DIV_ROUND_UP(control->nr_to_scan, weight);
+	return list_lru_shrink_walk(&grown, control, empty, NULL) * weight;
 }
 
 int __init unwind_reclaim_init(void)
@@ -92,7 +91,7 @@ int __init unwind_reclaim_init(void)
 		goto destroy_list;
 	shrinker->count_objects = count_caches;
 	shrinker->scan_objects = scan_caches;
-	shrinker->batch = WEIGHT;
+	shrinker->batch = unwind_rust_rules_weight();
 	shrinker_register(shrinker);
 	/* In the built-in form, walks can be running already. */
 	smp_store_release(&owners, cache);

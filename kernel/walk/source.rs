@@ -8,6 +8,7 @@
 use super::{
     allocation::Buffer,
     file::{File, Miss},
+    page_in::Pager,
     storage::RuleCache,
     task::Allowance,
     window::Window,
@@ -18,7 +19,6 @@ use crate::{
 };
 use core::ffi::c_void;
 
-const READ_AHEAD_PAGES: u32 = 4;
 /// How much is copied at once from a file that has no folio for it.
 const COPY_BYTES: u64 = 4096;
 
@@ -40,6 +40,12 @@ enum Pages<'a> {
 }
 
 impl Held<'_> {
+    fn pager(&self) -> Option<Pager<'_>> {
+        // SAFETY: By the invariant, such a file has `read_folio`.
+        (self.miss == Miss::ReadPage)
+            .then(|| unsafe { Pager::new(&self.file, self.allowance.task) })
+    }
+
     #[cold]
     fn fetch(&self, offset: u64, file_size: u64) -> Option<Window> {
         self.read_page(offset)
@@ -47,10 +53,7 @@ impl Held<'_> {
     }
 
     fn read_page(&self, offset: u64) -> Option<Window> {
-        if self.miss != Miss::ReadPage {
-            return None;
-        }
-        let (task, file) = (self.allowance.task, self.file.as_ptr());
+        let (pager, task) = (self.pager()?, self.allowance.task);
         let backoff = RuleCache::existing(task).map(|cache| &cache.backoff);
         let (identity, now) = (self.file.facts().identity, || task.clock().milliseconds);
         if backoff.is_some_and(|backoff| !backoff.allows(&identity, now()))
@@ -58,15 +61,13 @@ impl Held<'_> {
         {
             return None;
         }
-        // SAFETY: The file is valid, and by the invariant it has `read_folio`.
-        unsafe { bindings::unwind_shim_read_ahead(file, offset, READ_AHEAD_PAGES) };
+        pager.read_ahead(offset);
         let mut window = Window::EMPTY;
         if window.move_to_cached(&self.file, offset) {
             return Some(window);
         }
         // Some file systems have no readahead, and it skips a folio that a failed read left.
-        // SAFETY: As above.
-        if task.may_wait() && unsafe { bindings::unwind_shim_read_folio_errs(file, offset) } {
+        if task.may_wait() && pager.read_fails(offset) {
             backoff?.failed(&identity, now());
         }
         window.move_to_cached(&self.file, offset).then_some(window)
@@ -146,10 +147,10 @@ impl<'a> Image<'a> {
         (facts.identity, pages.map(open))
     }
 
-    /// The file, if pages that are not in the page cache can be read into it.
-    pub(super) fn file_to_read(&self) -> Option<&File> {
+    /// `None` if pages that are not in the page cache cannot be read into it.
+    pub(super) fn pager(&self) -> Option<Pager<'_>> {
         match &self.pages {
-            Pages::Held(held) if held.miss == Miss::ReadPage => Some(&held.file),
+            Pages::Held(held) => held.pager(),
             _ => None,
         }
     }

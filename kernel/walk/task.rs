@@ -2,13 +2,23 @@
 
 //! The current task, and how much one walk may make it wait.
 
-use crate::host::bindings;
+use crate::host::{self, bindings};
 use core::{cell::Cell, marker::PhantomData};
 
 /// Stack pages that one walk may fault in and reads that it may wait for, together.
 const MAX_WAITS: u32 = 1024;
 /// Pages that it may copy from files that have no page cache.
 const MAX_COPIES: u32 = 4096;
+/// How long a worker waits for one thing, and how often it looks.
+const PATIENCE_MILLISECONDS: u64 = 2000;
+const POLL_MICROSECONDS: u32 = 400;
+
+/// Why a wait ended in vain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum GaveUp {
+    Dying,
+    TimedOut,
+}
 
 /// Proof that the current task runs in user space.
 ///
@@ -26,12 +36,44 @@ impl UserTask {
         Self(PhantomData)
     }
 
+    fn fate(&self) -> bindings::unwind_shim_fate {
+        // SAFETY: By the invariant the task has an mm.
+        unsafe { bindings::unwind_shim_fate() }
+    }
+
     /// Not once the task is dying: others wait for it, and a `SIGKILL` may be dropped. Nor in a
     /// worker that is the last user of its mm.
     pub(crate) fn may_wait(&self) -> bool {
-        // SAFETY: Only reads the current task.
-        let fate = unsafe { bindings::unwind_shim_fate() };
-        !(fate.exiting || fate.killed || fate.group_exiting || fate.other_thread_execs)
+        let fate = self.fate();
+        let is_dying = fate.exiting || fate.killed || fate.group_exiting || fate.other_thread_execs;
+        !(is_dying || fate.worker && fate.alone_in_mm)
+    }
+
+    /// Waits until `attempt` succeeds, and tells it whether to sleep. A task sleeps until it is
+    /// killed. Nobody can kill a worker, and what it has borrowed keeps the program's files busy
+    /// after its exit. So that polls, and gives up. May sleep.
+    pub(super) fn wait(&self, attempt: impl Fn(bool) -> bool) -> Result<(), GaveUp> {
+        if !self.fate().worker {
+            return attempt(true).then_some(()).ok_or(GaveUp::Dying);
+        }
+        let deadline = self
+            .clock()
+            .milliseconds
+            .saturating_add(PATIENCE_MILLISECONDS);
+        loop {
+            // Read first, or a worker that was preempted would give up on what has come meanwhile.
+            let is_late = self.clock().milliseconds > deadline;
+            if attempt(false) {
+                return Ok(());
+            }
+            if !self.may_wait() {
+                return Err(GaveUp::Dying);
+            }
+            if is_late {
+                return Err(GaveUp::TimedOut);
+            }
+            host::sleep(POLL_MICROSECONDS);
+        }
     }
 
     #[inline(always)]

@@ -22,10 +22,12 @@ struct MmapLock<'a>(PhantomData<&'a UserTask>);
 impl<'a> MmapLock<'a> {
     fn new(task: &'a UserTask, wait: bool) -> Result<Self, Busy> {
         // SAFETY: A `UserTask` has an mm.
-        match unsafe { bindings::unwind_shim_lock_mm(wait && task.may_wait()) } {
-            true => Ok(Self(PhantomData)),
-            false => Err(Busy),
-        }
+        let lock = |sleep| unsafe { bindings::unwind_shim_lock_mm(sleep) };
+        let is_locked = match wait && task.may_wait() {
+            true => task.wait(lock).is_ok(),
+            false => lock(false),
+        };
+        is_locked.then(|| Self(PhantomData)).ok_or(Busy)
     }
 
     /// The first mapping that ends after `address`. The pointer is valid while the lock is held.
