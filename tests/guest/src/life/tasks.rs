@@ -9,7 +9,7 @@ use ustack_selftest::chain::{check_all, Chain};
 use ustack_selftest::programs::MARK_SYSCALL;
 use ustack_selftest::stack::End;
 use ustack_selftest::stats::Stats;
-use ustack_selftest::tracefs::Event;
+use ustack_selftest::tracefs::{has_field, Event, Probe};
 
 use super::{builds, check, fails, with_both_tracers};
 use crate::expect::{Script, Tracer};
@@ -50,8 +50,15 @@ pub fn tests() -> Vec<Test> {
     rows.into_iter().flatten().collect()
 }
 
-fn process_exit() -> Event {
-    Event::new("sched:sched_process_exit", "")
+/// A late event of a task that ends, and the probe that it needs. In Linux 6.12 the tracepoint has
+/// no `group_dead` and comes after the task's memory has gone, where no unwinder has a stack.
+fn process_exit() -> Outcome<(Event, Option<Probe>)> {
+    const TRACEPOINT: &str = "sched:sched_process_exit";
+    if has_field(TRACEPOINT, "group_dead")? {
+        return Ok((Event::new(TRACEPOINT, ""), None));
+    }
+    let probe = Probe::kernel("taskstats_exit")?;
+    Ok((probe.event(), Some(probe)))
 }
 
 fn exec_events() -> [Event; 2] {
@@ -102,7 +109,8 @@ fn exec_completes(tracer: Tracer) -> Outcome {
 }
 
 fn exit(tracer: Tracer) -> Outcome {
-    let events = [Event::entering(EXIT_GROUP), process_exit()];
+    let (exit, _probe) = process_exit()?;
+    let events = [Event::entering(EXIT_GROUP), exit];
     check(
         tracer,
         &events,
@@ -168,10 +176,11 @@ fn ptrace_stops(tracer: Tracer) -> Outcome {
 
 /// Here and below the parent ends with an exec, so that its exit does not pass the filter.
 fn crash(tracer: Tracer) -> Outcome {
+    let (exit, _probe) = process_exit()?;
     let events = [
         Event::new("exceptions:page_fault_user", "address == 0x1000"),
         Event::new("signal:signal_deliver", "sig == 11"),
-        process_exit(),
+        exit,
     ];
     check(
         tracer,
@@ -182,7 +191,8 @@ fn crash(tracer: Tracer) -> Outcome {
 }
 
 fn kill(tracer: Tracer) -> Outcome {
-    let events = [Event::entering(PAUSE), process_exit()];
+    let (exit, _probe) = process_exit()?;
+    let events = [Event::entering(PAUSE), exit];
     check(
         tracer,
         &events,

@@ -72,6 +72,12 @@ pub fn event_id(name: &str) -> Outcome<u64> {
     id.context(name)?.trim().parse().context(name)
 }
 
+/// Whether the event `system:name` has this field.
+pub fn has_field(name: &str, field: &str) -> Outcome<bool> {
+    let format = std::fs::read_to_string(format!("{ROOT}/{}/format", event_directory(name)));
+    Ok(format.context(name)?.contains(&format!(" {field};")))
+}
+
 /// Removes the instances and probes that a killed test left behind.
 pub fn remove_leftovers() {
     for instance in std::fs::read_dir(format!("{ROOT}/instances"))
