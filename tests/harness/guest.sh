@@ -55,6 +55,17 @@ test_run_fails_on_a_kernel_report() {
 	has stderr 'the kernel reported a fault'
 }
 
+# Debian's kernels put the time before each line.
+test_run_starts_again_after_a_stale_breakpoint() {
+	local oops='echo >>boots; [ "$(wc -l <boots)" = 2 ] ||
+		for line in "Oops: int3: 0000" "Code: 00 $0 <1f> 44"; do echo "<3>[ 5.07] $line" >/dev/kmsg; done'
+	USTACK_RETRY=1 exits 0 guest --share . -- sh -c "$oops" 0f
+	has stderr 'starting again'
+	rm boots
+	USTACK_RETRY=1 exits 125 guest --share . -- sh -c "$oops" cc
+	same "$(wc -l <boots)" 1
+}
+
 test_run_fails_if_the_guest_stops() {
 	exits 125 guest -- sh -c 'echo b >/proc/sysrq-trigger'
 	has stderr 'the guest stopped before the command ended'
