@@ -163,6 +163,7 @@ impl Rule {
     }
 
     /// Whether it rests on convention alone.
+    #[inline(always)]
     pub const fn is_unproven(self) -> bool {
         self.is_guess() && self.gap() == UNPROVEN
     }

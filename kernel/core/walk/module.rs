@@ -16,6 +16,7 @@ use super::{
     process::{Memory, Process, FAULT_COST},
     IMMEDIATE_BUDGET, INDEX_BUDGET, WALK_BUDGET,
 };
+use core::ops::Range;
 
 // In budget units.
 /// The lookup of a mapping, and a share of the flush that a full cache needs.
@@ -156,7 +157,12 @@ impl<F: Source, S: Storage> Module<F, S> {
     }
 
     pub(super) fn holds(&self, address: u64) -> bool {
-        (self.record.mapping.start..self.record.mapping.end).contains(&address)
+        self.addresses().contains(&address)
+    }
+
+    #[inline(always)]
+    pub(super) fn addresses(&self) -> Range<u64> {
+        self.record.mapping.start..self.record.mapping.end
     }
 
     /// Whether its rules were suspended until it was opened.

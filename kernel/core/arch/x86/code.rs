@@ -12,23 +12,18 @@ pub type After = [u8; 8];
 pub const PROLOGUE_PLACES: u64 = 4;
 
 /// Whether `before` can end in a call instruction.
+#[inline(always)]
 pub fn ends_in_call(before: &Before) -> bool {
-    // ff /2, by the length that its ModRM byte implies.
-    let indirect = |modrm: u8, length: u8| {
-        let base = match (modrm >> 6, modrm & 7) {
-            (0, 5) | (2, _) => 6,
-            (1, _) => 3,
-            _ => 2,
-        };
-        let has_sib = modrm >> 6 != 3 && modrm & 7 == 4;
-        let absolute_sib = modrm == 0x14 && length == 7;
-        modrm >> 3 & 7 == 2 && (length == u8::wrapping_add(base, has_sib.into()) || absolute_sib)
-    };
-    let pairs = before.iter().rev().skip(1).zip(before.iter().rev());
-    direct_call_offset(before).is_some()
-        || pairs
-            .zip(2..8)
-            .any(|((opcode, modrm), length)| *opcode == 0xff && indirect(*modrm, length))
+    // e8, or ff /2 at the distance that its ModRM byte implies.
+    matches!(
+        before,
+        [.., 0xe8, _, _, _, _]
+            | [.., 0xff, 0x10..=0x13 | 0x16 | 0x17 | 0xd0..=0xd7]
+            | [.., 0xff, 0x14 | 0x50..=0x53 | 0x55..=0x57, _]
+            | [.., 0xff, 0x54, _, _]
+            | [.., 0xff, 0x15 | 0x90..=0x93 | 0x95..=0x97, _, _, _, _]
+            | [.., 0xff, 0x14 | 0x94, _, _, _, _, _]
+    )
 }
 
 /// Whether `before` can end in a return instruction.

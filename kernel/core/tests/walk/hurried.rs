@@ -142,3 +142,21 @@ fn a_program_that_is_too_long_for_one_is_run_by_several() {
     assert_eq!(ends[0], End::Budget);
     assert_whole(&scene.process, &cache, &thread);
 }
+
+#[test]
+fn frame_pointers_lead_on_through_other_files() {
+    let mut scene = Scene::new();
+    let library = Scene::library(&[Shape::Framed]);
+    let places = 1..127;
+    let functions: Vec<_> = places
+        .clone()
+        .flat_map(|place| scene.map(place, &library))
+        .collect();
+    for place in (0..1).chain(places) {
+        let start = library_address(Scene::ARCH, place);
+        scene.process.map_data(start, function_code().repeat(256));
+    }
+    scene.process.hurried = true;
+    let thread = scene.run(&functions);
+    walk(&scene.process, Some(&Heap::new()), &thread).assert_is(&thread.chain, End::Budget);
+}

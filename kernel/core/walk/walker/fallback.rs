@@ -6,13 +6,14 @@
 use super::{
     super::{
         super::{
-            cache::{Code, Rule, Storage},
+            cache::{Code, Rule, Slots, Storage},
             end::End,
             methods::Methods,
             table::{Budget, Error},
         },
+        chain,
         module::Module,
-        process::Process,
+        process::{Process, FAULT_COST},
         recover::Failure,
         registers::{Frame, Top},
         resolve::FALLBACK_INSTRUCTIONS,
@@ -152,34 +153,37 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         Ok(habit)
     }
 
-    /// Follows frame pointers up to anything unusual. As for cached rules, the number of frames is
-    /// what bounds this.
     fn follow_chain(&mut self) -> Result<(), Failure> {
-        let arch = self.context.arch;
-        loop {
-            let Frame { ip, sp, fp } = self.frame;
-            if fp < sp || fp & arch.word().wrapping_sub(1) != 0 {
-                return Ok(());
-            }
-            // It goes on through cached frames too, as the reserve pays for only a few new starts.
-            let cached = self.cached(Code::Return(ip));
-            let is_proven = cached.is_some_and(|rule| rule.agrees(arch, sp, fp));
-            let goes_on = match cached {
-                Some(rule) => is_proven || rule.is_unproven(),
-                None => self.is_open(ip) || self.follows_call(ip)?,
-            };
-            if !goes_on {
-                return Ok(());
-            }
-            let sp = arch.cfa_by_frame_pointer(fp);
-            let (ip, fp) = self.process.peek_pair(arch, arch.return_address_at(sp), fp);
-            if ip == 0 {
-                return Ok(());
-            }
-            self.write_frame()?;
-            self.framed.note(self.depth);
-            self.guessed = self.guessed.wrapping_add((!is_proven).into());
-            self.frame = Frame { ip, sp, fp };
+        let start = chain::Start {
+            arch: self.context.arch,
+            frame: self.frame,
+            known_code: self.module.as_ref().map_or(0..0, Module::addresses),
+        };
+        let free = self.frames.get_mut(self.depth..).unwrap_or_default();
+        let mut follow =
+            |slots: Slots<'_, S::Word>| chain::follow(self.process, slots, &start, free);
+        let cache = self.context.cache;
+        let chain = cache
+            .and_then(|cache| cache.reading(|slots| Some(follow(slots))))
+            .unwrap_or_else(|| {
+                follow(Slots {
+                    words: &[],
+                    starts: &[],
+                })
+            });
+
+        let depth = self.depth.wrapping_add(chain.count);
+        for before in depth.saturating_sub(WITNESSES).max(self.depth)..depth {
+            self.framed.note(before.wrapping_add(1));
         }
+        (self.depth, self.frame) = (depth, chain.next);
+        self.guessed = self.guessed.wrapping_add(chain.guessed);
+        if depth == self.frames.len() {
+            return Err(End::TooDeep.into());
+        }
+        if chain.faulted {
+            self.context.budget.spend(FAULT_COST)?;
+        }
+        Ok(())
     }
 }

@@ -80,7 +80,7 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     }
 
     /// Whether memory shows a call before `address`.
-    pub(super) fn follows_call(&mut self, address: u64) -> Result<bool, Error> {
+    fn follows_call(&mut self, address: u64) -> Result<bool, Error> {
         let before = self.peek_code(address.wrapping_sub(8))?;
         Ok(before.is_some_and(|before| arch::ends_in_call(&before)))
     }

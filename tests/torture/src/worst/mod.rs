@@ -2,30 +2,30 @@
 //! Measures the most expensive walks that we know how to cause. Needs `qemu/run --icount`.
 
 mod elf;
+mod stack;
 mod tables;
 
 use std::ffi::c_void;
 use std::fs::File;
 use std::mem::take;
 use std::os::fd::RawFd;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use rustix::fs::{fadvise, memfd_create, MemfdFlags};
-use rustix::mm::{madvise, mmap, munmap, Advice, MapFlags, ProtFlags};
+use rustix::fs::fadvise;
+use rustix::mm::{madvise, Advice};
 use ustack_ktap::{ensure, ensure_eq, Context, Outcome};
 use ustack_selftest::api::script::Tracers;
 use ustack_selftest::stack::{End, MAX_FRAMES};
 use ustack_selftest::stats::Stats;
 
 use crate::machine;
-use elf::{CODE, CODE_BYTES};
-use tables::{FUNCTION_BYTES, SCATTERED_FRAME_BYTES};
+use stack::{Stack, Top, WORD};
+use tables::SCATTERED_FRAME_BYTES;
 
-const WORD: usize = 8;
 /// Enough for the worker to use up both of its budgets.
 const FETCH_TIME: Duration = Duration::from_millis(300);
-/// What an immediate walk of 127 frames may take.
+const IMMEDIATE_FRAMES: usize = 127;
+/// What an immediate walk of that many frames may take.
 const IMMEDIATE_INSTRUCTIONS: i64 = 110_000;
 const IMMEDIATE_STACK_BYTES: i64 = 1024;
 
@@ -34,94 +34,29 @@ std::arch::global_asm!(
     ".globl write_on_stack",
     "write_on_stack:",
     ".cfi_startproc",
-    "mov r8, rsp",
+    "mov r9, rsp",
+    "mov r10, rbp",
     "test rcx, rcx",
     "cmovnz rsp, rcx",
+    "test r8, r8",
+    "cmovnz rbp, r8",
     "mov eax, 1",
     "syscall",
-    "mov rsp, r8",
+    "mov rsp, r9",
+    "mov rbp, r10",
     "ret",
     ".cfi_endproc",
 );
 
 extern "C" {
-    /// write(2), with this stack pointer unless it is null.
-    fn write_on_stack(file: RawFd, text: *const u8, size: usize, stack: *mut c_void) -> isize;
-}
-
-/// A mapping that nothing but the kernel reads.
-struct Mapped(*mut c_void, usize);
-
-impl Mapped {
-    fn new(file: &File, bytes: usize, access: ProtFlags) -> Outcome<Self> {
-        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
-        let start = unsafe {
-            mmap(
-                std::ptr::null_mut(),
-                bytes,
-                access,
-                MapFlags::SHARED,
-                file,
-                0,
-            )
-        };
-        Ok(Self(start?, bytes))
-    }
-}
-
-impl Drop for Mapped {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and no reference into it exists.
-        let _ = unsafe { munmap(self.0, self.1) };
-    }
-}
-
-/// A forged stack, innermost frame first.
-struct Stack {
-    file: File,
-    used: usize,
-    code: Vec<Mapped>,
-}
-
-impl Stack {
-    const BYTES: usize = (MAX_FRAMES + 1) * SCATTERED_FRAME_BYTES;
-
-    fn new() -> Outcome<Self> {
-        let file = File::from(memfd_create("stack", MemfdFlags::CLOEXEC)?);
-        file.set_len(Self::BYTES as u64)?;
-        Ok(Self {
-            file,
-            used: 0,
-            code: Vec::new(),
-        })
-    }
-
-    /// Adds `count` frames of the function in a new mapping of `code`.
-    fn frames(mut self, code: &File, count: usize, frame_bytes: usize) -> Outcome<Self> {
-        let mapped = Mapped::new(code, CODE + CODE_BYTES, ProtFlags::READ | ProtFlags::EXEC)?;
-        let address = mapped.0 as usize + CODE + FUNCTION_BYTES / 2;
-        self.code.push(mapped);
-        for _ in 0..count {
-            self.file
-                .write_all_at(&address.to_le_bytes(), self.used as u64)?;
-            self.used += frame_bytes;
-        }
-        Ok(self)
-    }
-
-    fn frame(self, code: &File) -> Outcome<Self> {
-        self.frames(code, 1, WORD)
-    }
-
-    /// With the pages that hold return addresses in memory.
-    fn map(&self) -> Outcome<Mapped> {
-        let mapped = Mapped::new(&self.file, Self::BYTES, ProtFlags::READ)?;
-        for offset in (0..=self.used).step_by(SCATTERED_FRAME_BYTES) {
-            // SAFETY: it is within the mapping, and the file is as long.
-            unsafe { mapped.0.byte_add(offset).cast::<u8>().read_volatile() };
-        }
-        Ok(mapped)
-    }
+    /// write(2), with each of these registers unless it is null.
+    fn write_on_stack(
+        file: RawFd,
+        text: *const u8,
+        size: usize,
+        sp: *mut c_void,
+        fp: *mut c_void,
+    ) -> isize;
 }
 
 struct Meter {
@@ -132,10 +67,11 @@ struct Meter {
 
 impl Meter {
     /// Runs a script of the module on `stack`. Returns its instructions, frames and stack bytes.
-    fn measure(&mut self, script: &str, stack: *mut c_void) -> Outcome<(i64, usize, i64)> {
+    fn measure(&mut self, script: &str, stack: Top) -> Outcome<(i64, usize, i64)> {
         let file = self.tracers.descriptor();
         // SAFETY: this only reads the script, and no signal handler can run on the forged stack.
-        let written = unsafe { write_on_stack(file, script.as_ptr(), script.len(), stack) };
+        let written =
+            unsafe { write_on_stack(file, script.as_ptr(), script.len(), stack.sp, stack.fp) };
         ensure_eq!(written, script.len() as isize);
         let log = self.tracers.take_log()?;
         let time = log.only("nanoseconds")?;
@@ -146,8 +82,8 @@ impl Meter {
         ))
     }
 
-    /// The dearer of two: before the kernel has fetched anything for it, and after.
-    fn walk_at_once(&mut self, name: &str, stack: *mut c_void) -> Outcome {
+    /// The dearer of two: before the kernel has fetched anything for it, and after. Returns its frames.
+    fn walk_at_once(&mut self, name: &str, stack: Top) -> Outcome<usize> {
         let first = self.measure("immediate", stack)?;
         std::thread::sleep(FETCH_TIME);
         let (instructions, frames, stack_bytes) = self.measure("immediate", stack)?.max(first);
@@ -155,7 +91,7 @@ impl Meter {
         ensure!(frames > 0, "{name} was left to Linux");
         std::thread::sleep(FETCH_TIME);
         self.note(instructions, stack_bytes);
-        Ok(())
+        Ok(frames)
     }
 
     fn note(&mut self, instructions: i64, stack_bytes: i64) {
@@ -164,7 +100,7 @@ impl Meter {
     }
 
     /// A walk that does not end as expected is not the one that was meant to be measured.
-    fn walk(&mut self, name: &str, stack: *mut c_void, expected: End) -> Outcome {
+    fn walk(&mut self, name: &str, stack: Top, expected: End) -> Outcome {
         let before = Stats::read()?;
         let (instructions, frames, stack_bytes) = self.measure("measure", stack)?;
         let growth = before.growth()?;
@@ -190,13 +126,14 @@ impl Meter {
     }
 
     fn forged(&mut self, name: &str, stack: &Stack, expected: End) -> Outcome {
-        self.walk(name, stack.map()?.0, expected).context(name)
+        self.walk(name, Top::at(stack.map()?.0), expected)
+            .context(name)
     }
 }
 
 fn ordinary_walks(meter: &mut Meter) -> Outcome {
     machine::drop_caches()?;
-    let own = std::ptr::null_mut();
+    let own = Top::OWN;
     meter.walk(
         "this program, tables not in the page cache",
         own,
@@ -240,7 +177,7 @@ fn spend_the_walk_budget(meter: &mut Meter) -> Outcome {
     unsafe { madvise(mapped.0, mapped.1, Advice::LinuxPageOut) }?;
     meter.walk(
         "walk: the same stack, swapped out",
-        mapped.0,
+        Top::at(mapped.0),
         End::Unreadable,
     )
 }
@@ -283,8 +220,34 @@ fn spend_both(meter: &mut Meter) -> Outcome {
     )
 }
 
+/// Frames that Linux would give are still taken when the budget has gone, and come on top of it.
+fn go_on_by_frame_pointers(meter: &mut Meter) -> Outcome {
+    let framed = tables::framed()?;
+    let cases = [
+        ("endless program", tables::endless_program()?, 1),
+        ("headers across pages", tables::endless_headers()?, 1),
+        ("20 new mappings", tables::framed()?, 20),
+    ];
+    for (start, dear, count) in &cases {
+        for rest in ["cached", "new"] {
+            let name = format!("{start}, then {rest} frames");
+            let add = |stack: Stack, _| stack.frames(dear, 1, 2 * WORD);
+            let stack = (0..*count).try_fold(Stack::new()?, add)?;
+            let stack = stack.frames(&framed, 200, 2 * WORD)?;
+            let (_mapped, top) = stack.map_linked()?;
+            if rest == "cached" {
+                let [sp, fp] = [top.sp, top.fp].map(|it| it.wrapping_byte_add(count * 2 * WORD));
+                meter.measure("measure", Top { sp, fp })?;
+            }
+            let frames = meter.walk_at_once(&name, top).context(&name)?;
+            ensure_eq!(frames, IMMEDIATE_FRAMES, "frames of {name}");
+        }
+    }
+    Ok(())
+}
+
 fn spend_the_immediate_budget(meter: &mut Meter) -> Outcome {
-    meter.walk_at_once("this program", std::ptr::null_mut())?;
+    meter.walk_at_once("this program", Top::OWN)?;
     let once = |code: Outcome<File>| Stack::new()?.frame(&code?);
     let often = |code: Outcome<File>, bytes| Stack::new()?.frames(&code?, 200, bytes);
     let apart = |code: Outcome<File>| {
@@ -338,8 +301,11 @@ fn spend_the_immediate_budget(meter: &mut Meter) -> Outcome {
     ];
     for (name, make) in cases {
         let stack = make()?;
-        meter.walk_at_once(name, stack.map()?.0).context(name)?;
+        meter
+            .walk_at_once(name, Top::at(stack.map()?.0))
+            .context(name)?;
     }
+    go_on_by_frame_pointers(meter)?;
     let (instructions, stack_bytes) = meter.print_worst();
     ensure!(
         instructions <= IMMEDIATE_INSTRUCTIONS && stack_bytes <= IMMEDIATE_STACK_BYTES,

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 
 use rustix::fs::{memfd_create, MemfdFlags};
 use ustack_ktap::Outcome;
@@ -30,6 +31,16 @@ fn with_function(program: &[u8]) -> Outcome<Elf> {
 
 pub fn plain() -> Outcome<File> {
     with_function(&[])?.finish(0)
+}
+
+/// A function that has a frame pointer, and a call before the address that is returned to.
+pub fn framed() -> Outcome<File> {
+    const FRAME_IN_RBP: [u8; 5] = [0x0c, 6, 16, 0x86, 2];
+    // call *-1(%rsp), the form that is slowest to recognise.
+    const CALL: [u8; 7] = [0xff, 0x94, 0x24, 0xff, 0xff, 0xff, 0xff];
+    let file = with_function(&FRAME_IN_RBP)?.finish(0)?;
+    file.write_all_at(&CALL, (CODE + FUNCTION_BYTES / 2 - CALL.len()) as u64)?;
+    Ok(file)
 }
 
 /// For the index: the most functions that it holds, in no order.
