@@ -35,7 +35,7 @@ pub(super) enum Effect {
     LoseStackPointer,
     Leave,
     Call,
-    /// Adds a large number to a register, as 32-bit code does after the call that gets its own address.
+    /// Adds a large number to a register, as 32-bit code does after a call for its own address.
     Relocate,
     /// To this far from the next instruction.
     Jump(i32),
