@@ -2,7 +2,8 @@
 
 //! The loop that takes a program with frame pointers to its end when a walk's work is used up.
 //!
-//! As for the warm loop, the number of frames is what bounds it.
+//! A walk that may not wait pays for it in advance where Linux's own walk would go far, so that
+//! only the number of frames bounds it. Elsewhere the tables get that work.
 
 use super::{
     super::{
@@ -14,6 +15,18 @@ use super::{
     registers::Frame,
 };
 use core::ops::Range;
+
+/// In budget units. With the reserve, this covers perf's 127 frames.
+pub(super) const ADVANCE: u32 = 22_000;
+/// What a frame costs that was not paid in advance.
+pub(super) const FRAME_COST: u32 = 220;
+
+/// Whether the frame pointer of `top` leads to another.
+#[inline]
+pub(super) fn starts_at(memory: &impl Memory, arch: Arch, top: Frame) -> bool {
+    let climbs = |from: u64, to: u64| to >= from && to & arch.word().wrapping_sub(1) == 0;
+    climbs(top.sp, top.fp) && climbs(top.fp, memory.peek(arch, top.fp))
+}
 
 /// How far the frame pointers went.
 pub(super) struct Chain {

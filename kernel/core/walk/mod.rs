@@ -36,9 +36,8 @@ pub const WALK_BUDGET: u32 = 16_000_000;
 pub const RESERVE_BUDGET: u32 = 2_000_000;
 /// The work of indexing a file that has no search table, which a walk does once at most.
 pub const INDEX_BUDGET: u32 = 100_000_000;
-/// The work of a walk that may not wait, which builds no index. It leaves room, within about
-/// 100,000 instructions, for the reserve and for 127 frames by frame pointer.
-pub const IMMEDIATE_BUDGET: u32 = 74_000;
+/// The work of a walk that may not wait, which builds no index.
+pub const IMMEDIATE_BUDGET: u32 = 90_000;
 /// Its reserve.
 pub const IMMEDIATE_RESERVE_BUDGET: u32 = 10_000;
 

@@ -38,6 +38,8 @@ const UNSEEN_BYTES: u64 = 1 << 20;
 /// What all the lookups of one walk share.
 pub(super) struct Context<'a, S> {
     pub(super) arch: Arch,
+    /// What was taken from the budget for following frame pointers when the rest has gone.
+    pub(super) advance: u32,
     pub(super) methods: Methods,
     pub(super) cache: Option<Cache<'a, S>>,
     pub(super) budget: Budget,
@@ -64,6 +66,7 @@ impl<'a, S: Storage> Context<'a, S> {
             methods,
             cache,
             budget: Budget::new(budget_of(process)),
+            advance: 0,
             is_hurried: !process.may_wait(),
             may_build_index: process.may_wait(),
             lacked_index: false,

@@ -118,7 +118,7 @@ impl<F: Source, S: Storage> Module<F, S> {
         budget.spend(EXIT_COST)?;
         let (mut window, mut window_start) = ([0; CODE_WINDOW], u64::MAX);
         let start = (code.address(), matches!(code, Code::Return(_)));
-        let affordable = budget.left() / UNITS_LEFT_PER_INSTRUCTION;
+        let affordable = budget.left().saturating_add(context.advance) / UNITS_LEFT_PER_INSTRUCTION;
         let mut followed = 0u32;
         let exit = arch::find_exit(arch, start, instructions.min(affordable), |address| {
             followed = followed.wrapping_add(1);

@@ -13,6 +13,7 @@ use super::{
         methods::Methods,
         table::{Error, Row},
     },
+    chain,
     module::{budget_of, Context, Module},
     process::Process,
     recover::Failure,
@@ -62,6 +63,8 @@ struct Walker<'a, P: Process, S: Storage, T> {
     table_failure: Option<Error>,
     /// The budget has run out, and only cached rules and frame pointers are followed.
     on_reserve: bool,
+    /// Frames by frame pointer cost no more of the budget.
+    is_chain_paid: bool,
     framed: Framed,
     wanted: Option<Code>,
     /// The cache has just been asked for this, in vain.
@@ -98,6 +101,7 @@ pub(super) fn finish<P: Process, S: Storage>(
         switches: None,
         table_failure: None,
         on_reserve: false,
+        is_chain_paid: process.may_wait(),
         framed: Framed::default(),
         wanted: None,
         uncached: warm.is_none().then(|| Code::Interrupted(top.frame().ip)),
@@ -106,6 +110,10 @@ pub(super) fn finish<P: Process, S: Storage>(
         misses: 0,
         guessed: 0,
     };
+    if !walker.is_chain_paid && chain::starts_at(process, top.arch(), top.frame()) {
+        walker.is_chain_paid = walker.context.budget.spend(chain::ADVANCE).is_ok();
+        walker.context.advance = chain::ADVANCE;
+    }
     let outcome = walker.take(warm);
     walker.run(outcome)
 }

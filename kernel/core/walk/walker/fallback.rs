@@ -65,7 +65,7 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     pub(super) fn step_without_table(&mut self, error: Error) -> Result<(), Failure> {
         self.table_failure.get_or_insert(error);
         if error == Error::Budget && !self.on_reserve {
-            self.on_reserve = true;
+            (self.on_reserve, self.context.advance) = (true, 0);
             self.context.budget = Budget::new(match self.process.may_wait() {
                 true => RESERVE_BUDGET,
                 false => IMMEDIATE_RESERVE_BUDGET,
@@ -159,7 +159,22 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
             frame: self.frame,
             known_code: self.module.as_ref().map_or(0..0, Module::addresses),
         };
-        let free = self.frames.get_mut(self.depth..).unwrap_or_default();
+        let cost = if self.is_chain_paid {
+            0
+        } else {
+            chain::FRAME_COST
+        };
+        let affordable = self
+            .context
+            .budget
+            .left()
+            .checked_div(cost)
+            .unwrap_or(u32::MAX);
+        let end = self
+            .depth
+            .saturating_add(affordable as usize)
+            .min(self.frames.len());
+        let free = self.frames.get_mut(self.depth..end).unwrap_or_default();
         let mut follow =
             |slots: Slots<'_, S::Word>| chain::follow(self.process, slots, &start, free);
         let cache = self.context.cache;
@@ -181,9 +196,8 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
         if depth == self.frames.len() {
             return Err(End::TooDeep.into());
         }
-        if chain.faulted {
-            self.context.budget.spend(FAULT_COST)?;
-        }
-        Ok(())
+        let fault = if chain.faulted { FAULT_COST } else { 0 };
+        let frames = cost.wrapping_mul(chain.count as u32);
+        Ok(self.context.budget.spend(frames.wrapping_add(fault))?)
     }
 }

@@ -220,7 +220,7 @@ fn spend_both(meter: &mut Meter) -> Outcome {
     )
 }
 
-/// Frames that Linux would give are still taken when the budget has gone, and come on top of it.
+/// Frames that Linux would give are still taken when the budget has gone.
 fn go_on_by_frame_pointers(meter: &mut Meter) -> Outcome {
     let framed = tables::framed()?;
     let cases = [
@@ -229,9 +229,9 @@ fn go_on_by_frame_pointers(meter: &mut Meter) -> Outcome {
         ("20 new mappings", tables::framed()?, 20),
     ];
     for (start, dear, count) in &cases {
+        let add = |stack: Stack, _| stack.frames(dear, 1, 2 * WORD);
         for rest in ["cached", "new"] {
             let name = format!("{start}, then {rest} frames");
-            let add = |stack: Stack, _| stack.frames(dear, 1, 2 * WORD);
             let stack = (0..*count).try_fold(Stack::new()?, add)?;
             let stack = stack.frames(&framed, 200, 2 * WORD)?;
             let (_mapped, top) = stack.map_linked()?;
@@ -242,6 +242,16 @@ fn go_on_by_frame_pointers(meter: &mut Meter) -> Outcome {
             let frames = meter.walk_at_once(&name, top).context(&name)?;
             ensure_eq!(frames, IMMEDIATE_FRAMES, "frames of {name}");
         }
+        // Linux's own walk would get nowhere, so the tables have all the work.
+        let stack = Stack::new()?.frames(&tables::unframed()?, 1, 2 * WORD)?;
+        let stack = (0..*count).try_fold(stack, add)?;
+        let stack = stack.frames(&framed, 200, 2 * WORD)?;
+        let (_mapped, top) = stack.map_linked()?;
+        let fp = std::ptr::dangling_mut();
+        meter.walk_at_once(
+            &format!("{start}, below no frame pointer"),
+            Top { fp, ..top },
+        )?;
     }
     Ok(())
 }

@@ -114,9 +114,12 @@ impl Stack {
             let next = mapped.0 as usize + place + 2 * WORD;
             self.file.write_all_at(&next.to_le_bytes(), place as u64)?;
         }
+        // As if the calls had run, which lie across two pages.
         for code in &self.code {
-            // SAFETY: it is within the mapping, and the file is as long.
-            unsafe { code.0.byte_add(CODE).cast::<u8>().read_volatile() };
+            for offset in [CODE - 1, CODE] {
+                // SAFETY: it is within the mapping, and the file is as long.
+                unsafe { code.0.byte_add(offset).cast::<u8>().read_volatile() };
+            }
         }
         let top = Top {
             sp: mapped.0,

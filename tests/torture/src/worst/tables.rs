@@ -43,6 +43,12 @@ pub fn framed() -> Outcome<File> {
     Ok(file)
 }
 
+/// A function that has saved its caller's frame pointer, and keeps none.
+pub fn unframed() -> Outcome<File> {
+    const PUSHED_RBP: [u8; 4] = [0x0e, 16, 0x86, 2];
+    with_function(&PUSHED_RBP)?.finish(0)
+}
+
 /// For the index: the most functions that it holds, in no order.
 pub fn shuffled_functions() -> Outcome<File> {
     let mut elf = with_function(&[])?;
