@@ -18,6 +18,7 @@ use core::ops::Range;
 
 /// In budget units. With the reserve, this covers perf's 127 frames.
 pub(super) const ADVANCE: u32 = 22_000;
+pub(super) const ADVANCE_OF_A_FRAME: u32 = ADVANCE / 127;
 /// What a frame costs that was not paid in advance.
 pub(super) const FRAME_COST: u32 = 220;
 

@@ -229,7 +229,10 @@ impl<P: Process, S: Storage, T: Top> Walker<'_, P, S, T> {
     /// is true wherever it points.
     #[inline(always)]
     fn begin_step(&mut self) -> Result<Code, Failure> {
-        self.context.budget.spend(STEP_COST)?;
+        // This frame is one fewer for the chain, so its share of the advance pays for a part.
+        let share = self.context.advance.min(chain::ADVANCE_OF_A_FRAME);
+        self.context.advance = self.context.advance.wrapping_sub(share);
+        self.context.budget.spend(STEP_COST.wrapping_sub(share))?;
         if self.arrival == Arrival::Interrupted {
             self.write_frame()?;
             return Ok(Code::Interrupted(self.frame.ip));
